@@ -1,0 +1,58 @@
+"""The `occamix-cache` command."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import occamix_cache
+
+from .build import build
+from .info import info
+from .inspect import inspect
+from .verify import verify
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (build, info, verify, inspect):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"occamix-cache {version('occamix-cache')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run SLIC once, offline, so that OcCaMix training need not.
+
+    \b
+    Examples:
+      occamix-cache build --dataset sample
+      occamix-cache build --dataset cub --q-range 30 100
+      occamix-cache info cub.h5
+      occamix-cache verify cub.h5
+      occamix-cache inspect cub.h5 --output cub.html
+    """
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app()
+    except (occamix_cache.OcCaMixError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,112 @@
+"""occamix-cache build"""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+import occamix_cache
+
+from .datasets import open_named
+from .numbers import parse_numbers
+
+_NAMES = "cub, dogs, cifar100, cifar100-224, voc2005, folder, sample, or package.module:factory."
+
+
+def build(
+    dataset: Annotated[str, Option(metavar="NAME", help=_NAMES)],
+    root: Annotated[Path, Option(metavar="DIR", help="The dataset's folder or its parent.")] = Path(
+        "data"
+    ),
+    split: Annotated[str, Option(metavar="NAME", help="The split to segment.")] = "train",
+    download: Annotated[
+        bool, Option("--download", help="Fetch the dataset if it is missing.")
+    ] = False,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Default: NAME.h5.")] = None,
+    q_range: Annotated[
+        tuple[int, int] | None,
+        Option(
+            metavar="MIN MAX",
+            help="Superpixels in a training view. Default: the paper's, or 30 100.",
+        ),
+    ] = None,
+    q_values: Annotated[
+        str | None, Option(metavar="Q,Q,...", help="Store exactly these values instead.")
+    ] = None,
+    levels: Annotated[
+        str | None, Option(metavar="N|all", help="The most maps to store per image. Default: 16.")
+    ] = None,
+    size: Annotated[
+        int | None,
+        Option(metavar="PX", help="The canvas's side. Default: the images' own, up to 256."),
+    ] = None,
+    min_crop: Annotated[
+        float | None,
+        Option(
+            metavar="AREA",
+            help="The smallest share of an image in a view. Default: the paper's, or 0.08.",
+        ),
+    ] = None,
+    compactness: Annotated[
+        float, Option(metavar="X", help="Higher gives squarer superpixels.")
+    ] = 10,
+    backend: Annotated[str, Option(metavar="numba|skimage", help="Which SLIC to run.")] = "numba",
+    workers: Annotated[int | None, Option(metavar="N", help="Default: every core allowed.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster.")
+    ] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Only the first N images.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Estimate size and time only.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+    skip_unreadable: Annotated[
+        bool, Option("--skip-unreadable", help="List unreadable images and go on.")
+    ] = False,
+) -> None:
+    """Segment a dataset into a cache. Run it again to resume or update.
+
+    \b
+    Examples:
+      occamix-cache build --dataset cub --download
+      occamix-cache build --dataset folder --root photos --q-range 30 100
+      occamix-cache build --dataset my_project.data:train_set --output train.h5
+    """
+    most: Any = int(levels) if levels and levels.isdecimal() else levels
+    try:
+        report = occamix_cache.build_cache(
+            open_named(dataset, root, split, download),
+            output or _default_output(dataset, split),
+            q_range=q_range,
+            q_values=None if q_values is None else parse_numbers("--q-values", [q_values]),
+            levels=most,
+            size=size,
+            min_crop=min_crop,
+            compactness=compactness,
+            backend=backend,
+            workers=workers,
+            scheduler=scheduler,
+            limit=limit,
+            dry_run=dry_run,
+            overwrite=overwrite,
+            skip_unreadable=skip_unreadable,
+        )
+    except KeyboardInterrupt:
+        print("Stopped. Finished work is kept, and the same command carries on.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    print(report)
+    if not dry_run:
+        top_n = occamix_cache.PRESETS.get(dataset, occamix_cache.PRESETS["cub"]).top_n
+        print(f"""
+Train with it:
+  from occamix_cache import OcCaMix, SuperpixelDataset, collate, open_dataset
+  photos = open_dataset({dataset!r}, root={str(root)!r}, split={split!r})
+  train = SuperpixelDataset(photos, {str(report.path)!r}, transform=transform)
+  loader = DataLoader(train, batch_size=8, shuffle=True, num_workers=4, collate_fn=collate)
+  mix = OcCaMix(model, top_n={top_n})  # images, targets = mix(batch)""")
+
+
+def _default_output(dataset: str, split: str) -> Path:
+    name = dataset.rpartition(":")[2] + ("" if split == "train" else f"-{split}")
+    return Path(re.sub(r"[^\w.-]", "_", name) + ".h5")

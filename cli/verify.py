@@ -1,0 +1,29 @@
+"""occamix-cache verify"""
+
+import typer
+
+import occamix_cache
+
+from .datasets import CacheFile, MovedRoot, OtherDataset, OtherSplit, open_named
+
+
+def verify(
+    cache: CacheFile, root: MovedRoot = None, dataset: OtherDataset = None, split: OtherSplit = None
+) -> None:
+    """Check every map, and exit with 1 if any is damaged.
+
+    With --root or --dataset, also count how many of the dataset's images are covered.
+
+    \b
+    Example:
+      occamix-cache verify cub.h5 --root data
+    """
+    opened = occamix_cache.SuperpixelCache(cache)
+    photos = None
+    if dataset:
+        photos = open_named(dataset, root, split)
+    elif root:
+        photos = occamix_cache.open_source(opened.source, root)
+    result = occamix_cache.verify_cache(opened, photos)
+    print(result)
+    raise typer.Exit(0 if result.ok else 1)

@@ -1,0 +1,89 @@
+"""The paper's views, schedules and models. docs/comparing.md lists the settings that it leaves open."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import timm
+from torch import nn
+from torchvision import transforms as T
+
+from occamix_cache import PRESETS
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MODELS = {
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "resnext50": "resnext50_32x4d.a1h_in1k",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
+    "mobilenet_v2": "mobilenetv2_100.ra_in1k",
+}
+
+
+class Recipe(NamedTuple):
+    batch_size: int
+    lr: float
+    lr_step: int  # epochs between divisions by ten
+    epochs: int
+    grid: int  # GridMix's cells along a side
+    q_range: tuple[int, int]
+    top_n: int
+
+
+_SCHEDULES = {
+    "cub": (8, 0.001, 40, 100, 14),
+    "dogs": (16, 0.01, 40, 100, 14),
+    "cifar100": (32, 0.01, 60, 200, 4),
+    "cifar100-224": (32, 0.002, 40, 100, 7),
+    "voc2005": (8, 0.0001, 40, 100, 7),
+}
+_LIGHT_MODELS_ON_CUB = {"efficientnet_b0": 0.005, "mobilenet_v2": 0.002}
+
+
+def recipe_for(dataset: str, model: str) -> Recipe:
+    recipe = Recipe(*_SCHEDULES[dataset], PRESETS[dataset].q_range, PRESETS[dataset].top_n)
+    if dataset == "cub" and model in _LIGHT_MODELS_ON_CUB:
+        lr = _LIGHT_MODELS_ON_CUB[model]
+        return recipe._replace(batch_size=16, lr=lr, grid=7, q_range=(25, 75), top_n=6)
+    return recipe
+
+
+def transform_for(dataset: str, *, train: bool, size: int | None = None) -> Callable[[Any], Any]:
+    """`size` is the side of the model's input. Default: the paper's."""
+    size = size or view_size(dataset)
+    outer, flip = round(size * 256 / 224), T.RandomHorizontalFlip()
+    square, centre = T.Resize((outer, outer)), T.CenterCrop(size)
+    turned = [square, T.RandomRotation(15), centre], [square, centre]
+    training, testing = {
+        "cub": ([square, T.RandomCrop(size), flip], [square, centre]),
+        "dogs": ([T.RandomResizedCrop(size, ratio=(1, 1.3)), flip], [T.Resize(outer), centre]),
+        "cifar100": ([T.RandomCrop(size, padding=size // 8), flip], []),
+        "cifar100-224": turned,
+        "voc2005": turned,
+    }[dataset]
+    first = [T.Resize(size)] if dataset == "cifar100" and size != 32 else []
+    return T.Compose(
+        [*first, *(training if train else testing), T.ToTensor(), T.Normalize(MEAN, STD)]
+    )
+
+
+def view_size(dataset: str) -> int:
+    return 32 if dataset == "cifar100" else 224
+
+
+def make_model(name: str, size: int, *, pretrained: bool, classes: int | None = None) -> nn.Module:
+    """One of the paper's five, or any timm name. `classes=None` keeps the model's own head."""
+    model = timm.create_model(MODELS.get(name, name), pretrained=pretrained, num_classes=classes)
+    if size <= 64:
+        _shrink_less(model)
+    return model
+
+
+def _shrink_less(model: Any) -> None:
+    """The CIFAR stem: 32x32 images end as a 4x4 feature map, and not 1x1."""
+    if hasattr(model, "maxpool"):  # a ResNet
+        model.conv1 = nn.Conv2d(3, model.bn1.num_features, 3, padding=1, bias=False)
+        model.maxpool = nn.Identity()
+    else:
+        strided = [m for m in model.modules() if isinstance(m, nn.Conv2d) and m.stride == (2, 2)]
+        for layer in strided[:2]:
+            layer.stride = (1, 1)

@@ -1,0 +1,1 @@
+"""Sources, through SLIC, into the store, on joblib. No torch."""

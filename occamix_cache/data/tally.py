@@ -1,0 +1,48 @@
+"""Counts and once-only warnings that a loader's processes share."""
+
+import os
+import time
+import warnings
+import zlib
+
+import torch
+from torch.utils.data import get_worker_info
+
+from ..errors import CacheMissWarning
+
+_SLOTS = 1024
+_MISSES, _HITS, _WARNED = range(3)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.__setstate__(torch.zeros(3, _SLOTS, dtype=torch.int64))
+
+    def __getstate__(self) -> torch.Tensor:
+        return self._shared
+
+    def __setstate__(self, shared: torch.Tensor) -> None:
+        self._shared = shared.share_memory_()
+        self._table = shared.numpy().data
+
+    @property
+    def hits(self) -> int:
+        return int(self._shared[_HITS].sum())
+
+    @property
+    def misses(self) -> int:
+        return int(self._shared[_MISSES].sum())
+
+    def count(self, *, hit: bool) -> None:
+        """Each worker has a slot of its own, so no lock is needed."""
+        worker = get_worker_info()
+        self._table[_HITS if hit else _MISSES, (worker.id + 1) % _SLOTS if worker else 0] += 1
+
+    def warn_once(self, cause: str, message: str) -> None:
+        """Processes that meet a cause together all write their name, and the last one speaks."""
+        slot = _WARNED, zlib.crc32(cause.encode()) % _SLOTS
+        if not self._table[slot]:
+            self._table[slot] = os.getpid()
+            time.sleep(0.02)
+            if self._table[slot] == os.getpid():
+                warnings.warn(message, CacheMissWarning, stacklevel=3)

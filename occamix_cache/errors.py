@@ -1,0 +1,21 @@
+"""What the package raises and warns when it is given something that it cannot use."""
+
+
+class OcCaMixError(ValueError):
+    """Bad input. The message says what was expected, what was found and what to do."""
+
+
+class UnreadableImageError(OcCaMixError):
+    """One image of a dataset cannot be decoded."""
+
+
+class DamagedCacheError(OcCaMixError):
+    """Part of a cache fails its checksum."""
+
+
+class CacheMissError(OcCaMixError):
+    """A view cannot be served from the cache, and `on_miss="error"` was asked for."""
+
+
+class CacheMissWarning(UserWarning):
+    """A view cannot be served from the cache and is segmented live."""

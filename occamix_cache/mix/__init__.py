@@ -1,0 +1,1 @@
+"""Attention, the choice of superpixels, and the mixers. Tensors only."""

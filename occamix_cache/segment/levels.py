@@ -1,0 +1,59 @@
+"""Which values of q a cache stores, and which of them serves a view."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from ..limits import MAX_Q
+from .grids import seed_grid
+
+# A view's border cuts superpixels in two, which adds about this many rows and columns of them.
+_CUT_BY_BORDER = 0.85
+
+
+def canvas_q(q: int, area: float) -> int:
+    """The q on the canvas that looks like `q` in a view covering `area` times the canvas."""
+    whole = (math.sqrt(q) - _CUT_BY_BORDER * (1 - area)) ** 2 if area < 1 else q
+    return round(whole / area) or 1
+
+
+def plan_levels(
+    size: int, q_range: tuple[int, int], min_crop: float, most: int | None
+) -> tuple[int, ...]:
+    """At most `most` values of q, even in log q, with no seed grid twice; None keeps every grid.
+
+    The range is widened for views from `min_crop` up to `2 - min_crop` times the canvas: crops
+    need finer maps, and padding or an expanding rotation needs coarser ones.
+    """
+    low = canvas_q(q_range[0], 2 - min_crop)
+    high = min(MAX_Q, max(q_range[1], canvas_q(q_range[1], min_crop)))
+    chosen = _one_for_each_grid(size, range(low, high + 1))
+    if most == 1:
+        return (round(math.sqrt(q_range[0] * q_range[1])),)
+    if most is not None and len(chosen) > most:
+        chosen = _one_for_each_grid(size, [round(q) for q in np.geomspace(low, high, most)])
+    return (low, *chosen[1:-1], high) if len(chosen) > 1 else tuple(chosen)
+
+
+def _one_for_each_grid(size: int, q_values: Sequence[int]) -> list[int]:
+    groups = [list(group) for _, group in groupby(q_values, lambda q: seed_grid(size, size, q))]
+    return [group[len(group) // 2] for group in groups]
+
+
+def nearest_level(size: int, q_values: Sequence[int], q: int) -> tuple[int, float]:
+    """The level for `q`, and how many times too fine or too coarse it is.
+
+    A level with the seed grid of `q` is the very map that `q` gives, so it comes first.
+    """
+    grid = seed_grid(size, size, q)
+    differs = [seed_grid(size, size, stored) != grid for stored in q_values]
+    level = min(range(len(q_values)), key=lambda k: (differs[k], abs(q_values[k] - q)))
+    return level, max(q / q_values[level], q_values[level] / q) if differs[level] else 1.0
+
+
+def most_labels(size: int, q: int) -> int:
+    """No map has more superpixels than this, since each is at least half the mean size."""
+    grid = seed_grid(size, size, q)
+    return size * size // max(1, int(0.5 * size * size / (grid.rows * grid.columns))) + 1

@@ -1,0 +1,18 @@
+"""The photographs that ship inside scikit-image, each a class of its own."""
+
+from pathlib import Path
+
+import skimage
+
+from .base import PhotoFiles, check_split
+
+_FILES = (
+    *("astronaut.png", "chelsea.png", "coffee.png", "rocket.jpg", "motorcycle_left.png"),
+    *("ihc.png", "retina.jpg", "camera.png", "coins.png", "hubble_deep_field.jpg"),
+)
+
+
+def open_sample(root: Path, split: str) -> PhotoFiles:
+    check_split("the sample", split, ["train"])
+    folder = Path(skimage.__file__).parent / "data"
+    return PhotoFiles(folder, _FILES, range(len(_FILES)), [Path(name).stem for name in _FILES])
