@@ -52,7 +52,7 @@ def follow(pipeline: Any, image: Any, colour_only: Sequence[Any], side: int) -> 
     if trail.cells.shape != trail.size:
         trail.lose("a step that changes the image's size but not its mask's")
     else:
-        trail.area = _footprint(trail.cells, side)
+        trail.area, trail.padded = _footprint(trail.cells, side), bool(trail.cells.min() < 0)
     return result["image"], trail
 
 

@@ -145,7 +145,7 @@ def _stored_labels(cache: SuperpixelCache, row: int | None, trail: Trail, q: int
         )
     if row is None:
         raise _Miss("absent", f"it is not in {cache.path.name}. Build again to add new images.")
-    wanted = canvas_q(q, max(trail.area, 1e-6))
+    wanted = canvas_q(q, max(trail.area, 1e-6), trail.padded)
     level, mismatch = cache.level_for(wanted)
     if mismatch > FARTHEST and not cache.q_values[0] <= wanted <= cache.q_values[-1]:
         raise _Miss(

@@ -20,6 +20,7 @@ class Trail:
         self.size = size_of(image)
         self.moves: list[float] = []
         self.area = 1.0  # the view's footprint as a share of the source, padding included
+        self.padded = False  # whether a move may have brought in padding
         self.unfollowed: str | None = None  # the first step whose geometry is not known
         self.normalisation: tuple[Any, Any] | None = None  # mean and std
 
@@ -37,6 +38,7 @@ class Trail:
             stretch /= (g * new_width / 2 + h * new_height / 2 + 1) ** 3
         self.area *= abs(stretch) * new_height * new_width / (height * width)
         self.size = size
+        self.padded |= border == "constant"
 
     def reframe(
         self, top: float, left: float, down: float, across: float, size: tuple[int, int]
@@ -46,7 +48,7 @@ class Trail:
         It has no border to check, so it is merged into the move before it.
         """
         if not self.moves:
-            return self.move((across, 0, left, 0, down, top, 0, 0), size)
+            return self.move((across, 0, left, 0, down, top, 0, 0), size, "edge")
         a, b, c, d, e, f, g, h = self.moves[-MOVE:-3]
         w = g * left + h * top + 1
         x, y = across / w, down / w

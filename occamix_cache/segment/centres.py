@@ -77,7 +77,7 @@ def average(sums: np.ndarray, centres: np.ndarray, total: np.ndarray) -> None:
             banks += load(sums, at * BANKS + bank * FIELDS, FIELDS)
         store(total, 0, banks)
         count = total[COUNT]
-        store(total, 0, banks / count)
+        store(total, 0, banks / max(count, 1.0))
         for field in range(COUNT):
             store(centres, at + field, total[field])
         store(centres, at + ROW, np.floor(total[Y]) if count else NOWHERE)

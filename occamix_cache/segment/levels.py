@@ -11,12 +11,14 @@ from .grids import seed_grid
 
 # A view's border cuts superpixels in two, which adds about this many rows and columns of them.
 _CUT_BY_BORDER = 0.85
+# Padding cuts them too, whereas live SLIC would merge slivers of it into its neighbours.
+_CUT_BY_PADDING = 0.18
 
 
-def canvas_q(q: int, area: float) -> int:
+def canvas_q(q: int, area: float, padded: bool = False) -> int:
     """The q on the canvas that looks like `q` in a view covering `area` times the canvas."""
-    whole = (math.sqrt(q) - _CUT_BY_BORDER * (1 - area)) ** 2 if area < 1 else q
-    return round(whole / area) or 1
+    side = math.sqrt(q) - _CUT_BY_BORDER * max(1 - area, 0) - _CUT_BY_PADDING * padded
+    return round(side * side / area) or 1
 
 
 def plan_levels(
