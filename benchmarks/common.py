@@ -6,6 +6,7 @@ import platform
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -21,9 +22,10 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))  # for the paper's 
 COMMAND = str(Path(sys.executable).with_name("occamix-cache"))
 
 
-def run_sections(description: str | None, sections: Mapping[str, Callable[[Path, Path], Any]]) -> None:
+def run_sections(
+    description: str | None, sections: Mapping[str, Callable[[Path, Path], Any]]
+) -> None:
     """Run the chosen sections, each given the data's root and a scratch folder."""
-    import tempfile
 
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--root", type=Path, required=True, help="the folder with the datasets")
@@ -51,12 +53,14 @@ def hardware() -> str:
 
 
 def canvases(root: Path, count: int, size: int = 256) -> list[np.ndarray]:
-    """Photographs from the test splits of CUB and Dogs. The kernel was tuned on none of Dogs'."""
+    """Photographs from the test splits of CUB and Dogs."""
     splits = [open_dataset(name, root, "test") for name in ("cub", "dogs")]
-    return [to_canvas(s[i][0], size) for s in splits for i in spread(len(s), count // 2)]
+    return [to_canvas(s[i][0], size).copy() for s in splits for i in spread(len(s), count // 2)]
 
 
-def side_by_side(jobs: Mapping[str, Callable[[], Any]], rounds: int, warm: bool = True) -> dict[str, np.ndarray]:
+def side_by_side(
+    jobs: Mapping[str, Callable[[], Any]], rounds: int, warm: bool = True
+) -> dict[str, np.ndarray]:
     """Each job's seconds in each round. Jobs take turns, so that noise falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
     for _ in range(rounds + warm):
@@ -77,7 +81,11 @@ def summary(values: np.ndarray, unit: str = "") -> str:
 def run(*command: Any, **environment: str) -> str:
     """Run a program to its end, and give its output."""
     done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, env=os.environ | environment, check=False
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        check=False,
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
@@ -101,3 +109,35 @@ def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Callable[[], N
             function(item)
 
     return job
+
+
+def fast_slic(image: np.ndarray, q: int) -> np.ndarray:
+    from fast_slic.avx2 import SlicAvx2
+
+    return SlicAvx2(num_components=q, compactness=10, num_threads=1).iterate(image)
+
+
+def sample_times(
+    cached: Any, plain: Callable[[int], Any] | None = None, count: int = 50
+) -> list[str]:
+    """A plain sample's µs, then cached and live over it. On one thread, as in a loader's worker."""
+    import torch
+
+    from occamix_cache import SuperpixelDataset
+
+    live = SuperpixelDataset(
+        cached.dataset, None, transform=cached.transform, q_range=cached.q_range
+    )
+    indices, threads = spread(len(cached), count), torch.get_num_threads()
+    getters = {
+        "plain": plain or cached.dataset.__getitem__,
+        "cached": cached.__getitem__,
+        "live": live.__getitem__,
+    }
+    torch.set_num_threads(1)
+    times = side_by_side({name: each(get, indices) for name, get in getters.items()}, 30)
+    torch.set_num_threads(threads)
+    return [
+        summary(1e6 * times["plain"] / len(indices)),
+        *(summary(times[name] / times["plain"], "x") for name in ("cached", "live")),
+    ]

@@ -3,6 +3,7 @@
 Pretrained weights come from the Hugging Face Hub.
 """
 
+import random
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,12 @@ def agreement(root: Path, scratch: Path) -> None:
             image = np.asarray(photo.resize(size, Image.Resampling.BILINEAR))
             same = oc.slic(image, q_values) == oc.slic(image, q_values, backend="skimage")
             shares += same.mean(axis=(1, 2)).tolist()
-        row("{}x{}".format(*size), len(shares), f"{np.mean(shares):.3%}", f"{np.mean(np.equal(shares, 1)):.1%}")
+        row(
+            "{}x{}".format(*size),
+            len(shares),
+            f"{np.mean(shares):.3%}",
+            f"{np.mean(np.equal(shares, 1)):.1%}",
+        )
 
 
 def pipelines() -> dict[str, tuple[str, dict[str, Any], Any]]:
@@ -51,9 +57,15 @@ def pipelines() -> dict[str, tuple[str, dict[str, Any], Any]]:
         **{f"`{name}` preset": (name, {}, transform_for(name, train=True)) for name in oc.PRESETS},
         "`RandomResizedCrop(224)`": ("cub", general, T.Compose([crop, *finish])),
         "with `RandAugment()`": ("cub", general, T.Compose([crop, T.RandAugment(), *finish])),
-        "with `ColorJitter(0.4, 0.4, 0.4)`": ("cub", general, T.Compose([crop, T.ColorJitter(0.4, 0.4, 0.4), *finish])),
+        "with `ColorJitter(0.4, 0.4, 0.4)`": (
+            "cub",
+            general,
+            T.Compose([crop, T.ColorJitter(0.4, 0.4, 0.4), *finish]),
+        ),
         "timm, `rand-m9-mstd0.5-inc1`": (
-            "cub", general, timm.data.create_transform(224, is_training=True, auto_augment="rand-m9-mstd0.5-inc1"),
+            "cub",
+            general,
+            timm.data.create_transform(224, is_training=True, auto_augment="rand-m9-mstd0.5-inc1"),
         ),
     }
 
@@ -61,12 +73,20 @@ def pipelines() -> dict[str, tuple[str, dict[str, Any], Any]]:
 def pasted(root: Path, scratch: Path) -> None:
     """The same views, q and attention, with cached and with live superpixels."""
     network = timm.create_model(MODELS[0], pretrained=True)
-    header("Pipeline", "Views", "Mean `pasted`, live", "Cached over live, ± standard error", "From the cache")
+    header(
+        "Pipeline",
+        "Views",
+        "Mean `pasted`, live",
+        "Cached over live, ± standard error",
+        "From the cache",
+    )
     for label, (name, options, transform) in pipelines().items():
         split = "all" if name == "voc2005" else "test"
         photos = oc.open_dataset(name, root, split)
         photos = torch.utils.data.Subset(photos, spread(len(photos), VIEWS))
-        path = oc.build_cache(photos, scratch / "pasted.h5", overwrite=True, progress=False, **options)
+        path = oc.build_cache(
+            photos, scratch / "pasted.h5", overwrite=True, progress=False, **options
+        )
         cached = oc.SuperpixelDataset(photos, path, transform=transform)
         live = oc.SuperpixelDataset(photos, None, transform=transform, q_range=cached.q_range)
         # At 128 px the network gives the 4x4 cells that it would at 32 px with a CIFAR stem.
@@ -74,21 +94,32 @@ def pasted(root: Path, scratch: Path) -> None:
         attend = oc.ModelAttention(nn.Sequential(nn.Upsample(side, mode="bilinear"), network))
         shares = []
         for start in range(0, VIEWS, 20):
-            batches = [seeded_batch(dataset, range(start, start + 20)) for dataset in (cached, live)]
+            batches = [
+                seeded_batch(dataset, range(start, start + 20)) for dataset in (cached, live)
+            ]
             attention = attend(batches[0].images)
-            masks = [select_superpixels(attention, b.superpixels, oc.PRESETS[name].top_n) for b in batches]
+            masks = [
+                select_superpixels(attention, b.superpixels, oc.PRESETS[name].top_n)
+                for b in batches
+            ]
             shares.append(torch.stack(masks).float().mean((2, 3)))
         ours, theirs = torch.cat(shares, 1)
         error = (ours - theirs).std() / theirs.mean() / VIEWS**0.5
-        row(label, VIEWS, f"{theirs.mean():.3f}", f"{ours.mean() / theirs.mean():.3f} ± {error:.3f}", f"{cached.hit_rate:.1%}")
+        row(
+            label,
+            VIEWS,
+            f"{theirs.mean():.3f}",
+            f"{ours.mean() / theirs.mean():.3f} ± {error:.3f}",
+            f"{cached.hit_rate:.1%}",
+        )
 
 
 def seeded_batch(dataset: Any, views: range) -> oc.Batch:
-    import random
-
     samples = []
     for view in views:
-        torch.manual_seed(view), random.seed(view), np.random.seed(view)  # type: ignore[func-returns-value]
+        torch.manual_seed(view)
+        random.seed(view)
+        np.random.seed(view)
         samples.append(dataset[view % len(dataset)])
     return oc.collate(samples)
 
@@ -96,7 +127,10 @@ def seeded_batch(dataset: Any, views: range) -> oc.Batch:
 def in_box(root: Path, scratch: Path) -> None:
     """CUB's test photographs at 224 px, with the preset's q and top_n."""
     photos = oc.open_dataset("cub", root, "test")
-    lines = [(photos.folder.parent / name).read_text().splitlines() for name in ("images.txt", "bounding_boxes.txt")]
+    lines = [
+        (photos.folder.parent / name).read_text().splitlines()
+        for name in ("images.txt", "bounding_boxes.txt")
+    ]
     boxes = {a.split()[1]: np.array(b.split()[1:], float) for a, b in zip(*lines, strict=True)}
     chosen = spread(len(photos), 250)
     inside = torch.zeros(len(chosen), 224, 224, dtype=torch.bool)
@@ -105,7 +139,9 @@ def in_box(root: Path, scratch: Path) -> None:
         mask[round(y) : round(y + height), round(x) : round(x + width)] = True
     subset = torch.utils.data.Subset(photos, chosen)
     cache = oc.build_cache(subset, scratch / "boxes.h5", progress=False)
-    views = oc.SuperpixelDataset(subset, cache, transform=T.Compose([T.Resize((224, 224)), T.ToTensor()]))
+    views = oc.SuperpixelDataset(
+        subset, cache, transform=T.Compose([T.Resize((224, 224)), T.ToTensor()])
+    )
     batch = seeded_batch(views, range(len(views)))
 
     header("Model", "Pasted pixels inside the box", "Mean `pasted`")
@@ -113,7 +149,9 @@ def in_box(root: Path, scratch: Path) -> None:
     for name in MODELS:
         model, mean, std = load(name)
         attend = oc.ModelAttention(model)
-        attention = torch.cat([attend(T.Normalize(mean, std)(part)) for part in batch.images.split(16)])
+        attention = torch.cat(
+            [attend(T.Normalize(mean, std)(part)) for part in batch.images.split(16)]
+        )
         masks = select_superpixels(attention, batch.superpixels, 9)
         share = (masks & inside).sum((1, 2)) / masks.sum((1, 2))
         row(f"`{name}`", f"{share.mean():.2f}", f"{masks.float().mean():.2f}")
@@ -126,7 +164,11 @@ def load(name: str) -> tuple[nn.Module, Any, Any]:
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 
     processor = AutoImageProcessor.from_pretrained(name)
-    return AutoModelForImageClassification.from_pretrained(name), processor.image_mean, processor.image_std
+    return (
+        AutoModelForImageClassification.from_pretrained(name),
+        processor.image_mean,
+        processor.image_std,
+    )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ def parse_numbers(option: str, values: list[str]) -> list[int]:
     try:
         return [int(number) for value in values for number in value.replace(",", " ").split()]
     except ValueError:
+        found = ",".join(values)
         raise occamix_cache.OcCaMixError(
-            f"Expected whole numbers for {option}, such as 30,50,100, but found {','.join(values)!r}."
+            f"Expected whole numbers for {option}, such as 30,50,100, but found {found!r}."
         ) from None

@@ -45,7 +45,7 @@ def finish_run(arguments: list[str], output: Path) -> list[dict[str, str]]:
 
 def table(results: dict[str, Runs]) -> str:
     lines = [
-        "| Method | Accuracy (%), mean ± standard deviation | Each seed | Data, mix, step (s/epoch) |",
+        "| Method | Accuracy (%), mean ± s.d. | Each seed | Data, mix, step (s/epoch) |",
         "|---|---|---|---|",
     ]
     for method, runs in results.items():

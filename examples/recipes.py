@@ -1,4 +1,4 @@
-"""The paper's views, schedules and models. docs/comparing.md lists the settings that it leaves open."""
+"""The paper's views, schedules and models. docs/comparing.md lists what it leaves open."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -126,8 +126,7 @@ def train_epoch(
         totals[0] += loss.detach() * len(images)
         totals[1] += len(images)
         watch.lap("step")
-    (loss,) = means(totals)
-    return {"train_loss": loss, **watch.seconds}
+    return {"train_loss": means(totals)[0], **watch.seconds}
 
 
 @torch.no_grad()
@@ -162,9 +161,7 @@ def resume(options: Namespace, stateful: dict[str, Any]) -> list[dict[str, float
     if changed := [
         name for name, value in identity(options).items() if saved["options"].get(name) != value
     ]:
-        sys.exit(
-            f"{options.output} holds a run with another {', '.join(changed)}. Choose another --output."
-        )
+        sys.exit(f"{options.output} has a run with another {', '.join(changed)}. Change --output.")
     for name, part in stateful.items():
         part.load_state_dict(saved[name])
     return saved["log"]

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from ..errors import OcCaMixError
 from ..store.format import Index, Maps
@@ -14,6 +13,7 @@ from ..store.reader import SuperpixelCache
 from ..store.writer import write_cache
 from . import space
 from .parts import Parts
+from .report import progress_bar
 from .worker import Job
 
 
@@ -35,13 +35,13 @@ def assemble(
         raise OcCaMixError(f"Some finished work is gone from {parts.folder}. Run the build again.")
     origins = firsts[available.searchsorted(index.fingerprints)]
 
-    reused = np.count_nonzero(origins < len(old))
+    reused = int(np.count_nonzero(origins < len(old)))
     needed = earlier.file_size * reused / len(earlier) if earlier else 0
     needed += parts.bytes * (count - reused) / max(1, len(parts.fingerprints))
     space.require_space(output, needed + space.overhead(job.settings, count - reused))
 
     def rows() -> Iterator[Maps]:
-        shown = tqdm(origins, "Writing", unit="image", disable=not progress, delay=2)
+        shown = progress_bar("Writing", progress, iterable=origins, delay=2)
         for origin in map(int, shown):
             if earlier and origin < len(old):
                 yield earlier.maps(int(intact[origin]))

@@ -1,16 +1,26 @@
-"""What a build did."""
+"""What a build is doing, and what it did."""
 
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
 
 from ..sources.base import Source
 from ..store.format import Settings
 from ..text import format_bytes, format_seconds, plural, printable
 
 
+def progress_bar(doing: str, shown: bool, **options: Any) -> Any:
+    """In a batch job's log, where every update stays, it updates seldom."""
+    every = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30
+    return tqdm(desc=doing, unit="image", disable=not shown, mininterval=every, **options)
+
+
 @dataclass(frozen=True)
 class BuildReport:
-    """It prints as a summary, and stands for the cache's path. A dry run's figures are estimates."""
+    """It prints as a summary, and stands for the cache's path. A dry run gives estimates."""
 
     path: Path
     settings: Settings

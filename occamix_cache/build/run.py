@@ -10,7 +10,6 @@ from typing import Any, Literal
 import joblib
 import numpy as np
 from filelock import FileLock, Timeout
-from tqdm import tqdm
 
 from ..errors import OcCaMixError, UnreadableImageError
 from ..limits import whole_number
@@ -21,7 +20,7 @@ from . import pool, space
 from .assemble import assemble
 from .earlier import check_same_build, check_shares_images, is_current, open_earlier
 from .parts import Parts
-from .report import BuildReport
+from .report import BuildReport, progress_bar
 from .settings import choose_settings, refuse_random
 from .worker import Job
 
@@ -118,11 +117,11 @@ def build_cache(
 def _segment(
     job: Job, count: int, workers: int, scheduler: str | None, progress: bool
 ) -> tuple[Index, list[str]]:
-    """Get maps into blocks for every image that lacks them; return the rows and what was skipped."""
+    """Segment every image that lacks maps; return the rows, and what was skipped."""
     fingerprints, targets = np.empty(count, np.uint64), np.empty(count, np.int64)
     skipped: dict[int, str] = {}
     try:
-        with tqdm(total=count, desc="Segmenting", unit="image", disable=not progress) as bar:
+        with progress_bar("Segmenting", progress, total=count) as bar:
             for done in pool.run(job, count, workers, scheduler):
                 rows = slice(done.indices.start, done.indices.stop)
                 fingerprints[rows], targets[rows] = done.fingerprints, done.targets
@@ -170,7 +169,8 @@ def _disk_errors(output: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
         raise OcCaMixError(
-            f"Cannot write in {output.parent}: {os.strerror(error.errno) if error.errno else error}. "
+            f"Cannot write in {output.parent}: {reason}. "
             "Finished work is kept, and once that is put right the same command carries on."
         ) from error

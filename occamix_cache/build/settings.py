@@ -50,7 +50,7 @@ def choose_settings(
     min_crop = preset.min_crop if min_crop is None else min_crop
     if not (isinstance(min_crop, Real) and 0 < min_crop <= 1):
         raise OcCaMixError(
-            f"Expected --min-crop as a share of the area, above 0 and up to 1, but found {min_crop!r}."
+            f"Expected --min-crop as a share above 0 and up to 1, but found {min_crop!r}."
         )
     levels = DEFAULT_LEVELS if levels is None else levels
     most = None if levels == "all" else whole_number("--levels, if not 'all',", levels)

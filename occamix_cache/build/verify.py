@@ -4,12 +4,11 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from tqdm import trange
-
 from ..errors import UnreadableImageError
 from ..sources.samples import Samples
 from ..store.reader import CacheLike, as_cache
 from ..text import plural, printable
+from .report import progress_bar
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def verify_cache(cache: CacheLike, dataset: Any = None, *, progress: bool = True
     if dataset is None:
         return Verification(*totals, damaged)
     samples, covered = Samples(dataset), 0
-    for index in trange(len(samples), desc="Matching", unit="image", disable=not progress, delay=2):
+    for index in progress_bar("Matching", progress, iterable=range(len(samples)), delay=2):
         with contextlib.suppress(UnreadableImageError):
             row = cache.find(samples.decode(index)[0])
             covered += row is not None and row not in damaged

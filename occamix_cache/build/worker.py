@@ -74,7 +74,7 @@ class Job:
 
     def _is_known(self, mark: np.uint64) -> bool:
         at = self.known.searchsorted(mark)
-        return at < len(self.known) and self.known[at] == mark
+        return bool(at < len(self.known) and self.known[at] == mark)
 
     def save(self) -> Path:
         """Write the job once for all workers, with its arrays apart so that they can be shared."""

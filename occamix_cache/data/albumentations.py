@@ -58,8 +58,9 @@ def follow(pipeline: Any, image: Any, colour_only: Sequence[Any], side: int) -> 
 
 def _steps(step: Any) -> Iterator[Any]:
     yield step
-    for child in getattr(step, "transforms", ()):
-        yield from _steps(child)
+    if any(kind.__name__ == "BaseCompose" for kind in type(step).__mro__):
+        for child in step.transforms:
+            yield from _steps(child)
 
 
 def _moves_masks_too(step: Any) -> bool:

@@ -101,7 +101,7 @@ class SuperpixelDataset(Dataset[Sample]):
             transforms += (self.transform,)
         cache = self.cache
         row = None if cache is None else cache.find(image)  # before a step works in place
-        if len(transforms) == 1 and albumentations.is_pipeline(type(transforms[0])):
+        if len(transforms) == 1 and albumentations.is_pipeline(transforms[0].__class__):
             side = 1 if cache is None else cache.size
             view, trail = albumentations.follow(transforms[0], image, self.colour_only, side)
         else:

@@ -48,8 +48,7 @@ def _run_all(steps: Iterable[Any], image: Any) -> Any:
     return image
 
 
-@cache
-def _runner(kind: Any) -> Callable[[Any, Any], Any]:
+def _make_runner(kind: Any) -> Callable[[Any, Any], Any]:
     """How to run a step of this class on an image."""
     role = role_of(kind)
     if role is None:
@@ -74,6 +73,9 @@ def _runner(kind: Any) -> Callable[[Any, Any], Any]:
     return run_twin
 
 
+_runner: Any = cache(_make_runner)
+
+
 def _body(kind: Any) -> Callable[[Any, Any], Any]:
     """What calling a step runs, without the cost of `nn.Module.__call__`."""
     return getattr(kind, "forward", kind.__call__)
@@ -86,7 +88,7 @@ def _run_normalize(step: Any, image: Any) -> Any:
 
 def _run_unknown(step: Any, image: Any) -> Any:
     trail, colour_only = _following.get()
-    if albumentations.is_pipeline(type(step)):
+    if albumentations.is_pipeline(step.__class__):
         trail.lose("Albumentations among other transforms")
         return albumentations.run(step, image)["image"]
     result = step(image)

@@ -13,7 +13,7 @@ from .trail import is_channels_last
 def view_pixels(view: Any, normalisation: tuple[Any, Any] | None = None) -> np.ndarray:
     """A view as `(H, W, 3)` bytes, with its mean and std undone.
 
-    Where those are unknown and the values leave 0 to 1, the full range is used, as SLIC itself does.
+    Where those are unknown and the values leave 0 to 1, their range is stretched, as SLIC does.
     """
     if isinstance(view, Image.Image):
         return np.asarray(to_rgb(view))

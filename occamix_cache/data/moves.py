@@ -35,7 +35,7 @@ def resize(
         0,
     ):
         # torch's "nearest" reads the pixel under each output pixel's corner, not its centre.
-        top, left = (min(scale, 1) / 4 - scale / 2 for scale in (down, across))
+        top, left = ((0.5 if scale % 1 == 0 else 0.01) - scale / 2 for scale in (down, across))
     trail.reframe(top, left, down, across, size)
 
 

@@ -78,7 +78,7 @@ def size_of(image: Any) -> tuple[int, int]:
     if isinstance(image, Image.Image):
         width, height = image.size
         return height, width
-    shape = getattr(image, "shape", ())
+    shape: Sequence[int] = getattr(image, "shape", ())
     if len(shape) not in (2, 3):
         raise OcCaMixError(
             f"Expected the dataset and its transform to give one image, but found "

@@ -1,7 +1,7 @@
 """Find a model's feature map and classifier by watching the shapes in one forward pass.
 
 The classifier is the last linear layer to run. The feature map is the last output before it that
-still has a place for each part of the image. The layers between the two are the head.
+still has a place for each part of the image.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ class Anatomy(NamedTuple):
     channels_first: bool
     grid: tuple[int, int]
     prefix: int  # class and register tokens
-    head: list[tuple[str, tuple[int, ...]]]  # each layer, and the shape of its input for one image
+    head: str  # the first layer with weights after the pooling; often the classifier
     classifier: str
 
 
@@ -67,16 +67,15 @@ def study(model: nn.Module, image: Tensor, features: str | None, classifier: str
     if not spatial:
         raise OcCaMixError(f"Expected a feature map in {who}, but found none. {HOW}")
     source, after = calls[spatial[-1]], calls[spatial[-1] + 1 :]
-    pooled = [call for call in after if call.given and not _has_places(call.given)]
     if features is None and any(_is_wide_convolution(call.module) for call in after):
         raise OcCaMixError(
             f"{who} shrinks {image.shape[2]}x{image.shape[3]} images to a 1x1 feature map, which "
             "says nothing about where to look. Use larger images, or a stem for small ones: for a "
             "ResNet, a 3x3 conv1 of stride 1 and no maxpool."
         )
-    head = [call for call in pooled if next(call.module.children(), None) is None]
+    head = next(call for call in [*after, last] if call is last or _weighs_pooled(call))
 
-    width = math.prod((head[0] if head else last).given)
+    width = math.prod(head.given)
     channels_first = len(source.gave) == 3 and source.gave[0] == width
     if not channels_first and source.gave[-1] != width:
         raise OcCaMixError(
@@ -86,8 +85,7 @@ def study(model: nn.Module, image: Tensor, features: str | None, classifier: str
     places = source.gave[1:] if channels_first else source.gave[:-1]
     grid = places if len(places) == 2 else _token_grid(places[0], calls, image)
     prefix = math.prod(places) - math.prod(grid)
-    layers = [(call.name, call.given) for call in head]
-    return Anatomy(source.name, channels_first, (grid[0], grid[1]), prefix, layers, last.name)
+    return Anatomy(source.name, channels_first, (grid[0], grid[1]), prefix, head.name, last.name)
 
 
 def _watch(model: nn.Module, image: Tensor) -> list[_Call]:
@@ -116,6 +114,11 @@ def _classifies(call: _Call, name: str | None) -> bool:
     weight = getattr(call.module, "weight", None)
     fits = isinstance(weight, Tensor) and weight.ndim > 1 and math.prod(weight.shape[2:]) == 1
     return fits and (call.name == name if name else isinstance(call.module, nn.Linear | nn.Conv2d))
+
+
+def _weighs_pooled(call: _Call) -> bool:
+    has_weights = next(call.module.parameters(recurse=False), None) is not None
+    return has_weights and bool(call.given) and not _has_places(call.given)
 
 
 def _has_places(shape: tuple[int, ...]) -> bool:

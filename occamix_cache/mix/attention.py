@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..errors import OcCaMixError
 from .anatomy import HOW, Anatomy, first_tensor, study
+from .cells import cell_features
 from .class_token import ClassTokenAttention
 from .frozen import frozen, unwrap
 from .functional import attention_map
@@ -58,8 +59,9 @@ class ModelAttention:
             anatomy = self._anatomies[size]
             if anatomy.prefix:
                 return self._class_token(images, anatomy)
-            features = self._features(images, anatomy)
-            weight = self.model.get_submodule(anatomy.classifier).weight.flatten(1)
+            features = cell_features(self.model, images, anatomy)
+            classifier: Any = self.model.get_submodule(anatomy.classifier)
+            weight = classifier.weight.flatten(1)
             with _full_precision(images):
                 if not self.true_class:
                     return attention_map(features, weight)
@@ -67,18 +69,6 @@ class ModelAttention:
                     raise OcCaMixError("Attention from the true class needs the targets too.")
                 own = weight[targets if targets.ndim == 1 else targets.argmax(1)]
                 return torch.einsum("bchw,bc->bhw", features.float(), own.float())
-
-    def _features(self, images: Tensor, anatomy: Anatomy) -> Tensor:
-        """`(B, C, h, w)`, with each cell taken through the head as far as the classifier."""
-        outputs = []
-        layer = self.model.get_submodule(anatomy.features)
-        with layer.register_forward_hook(lambda _, __, output: outputs.append(output)):
-            self.model.forward(images)
-        cells = first_tensor(outputs[-1])
-        cells = cells.movedim(1, -1) if anatomy.channels_first else cells
-        for name, shape in anatomy.head:
-            cells = self.model.get_submodule(name)(cells.reshape(-1, *shape))
-        return cells.reshape(len(images), *anatomy.grid, -1).movedim(-1, 1)
 
     def _class_token(self, images: Tensor, anatomy: Anatomy) -> Tensor:
         if self.true_class:

@@ -29,12 +29,13 @@ class ClassTokenAttention(TorchFunctionMode):
         if func is F.multi_head_attention_forward:
             call = _MULTI_HEAD.bind(*args, **kwargs)
             call.arguments.update(need_weights=True, average_attn_weights=False)
-            result = func(*call.args, **call.kwargs)
+            result: Any = func(*call.args, **call.kwargs)
             self._keep(result[1])
             return result
         result = func(*args, **kwargs)
         if func is F.scaled_dot_product_attention:
-            query, key, *_ = *args, *(kwargs[name] for name in ("query", "key") if name in kwargs)
+            named = dict(zip(("query", "key"), args, strict=False)) | kwargs
+            query, key = named["query"], named["key"]
             scale = kwargs.get("scale") or query.shape[-1] ** -0.5
             self._keep((query[..., :1, :] @ key.mT * scale).softmax(-1))
         elif func in (F.softmax, torch.softmax, Tensor.softmax):

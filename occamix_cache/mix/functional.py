@@ -59,7 +59,14 @@ def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
 
     `images` is `(B, C, H, W)`, `masks` is `(B, H, W)` bool and `partners` is `(B,)`.
     """
-    return torch.where(masks[:, None], images.index_select(0, partners), images)
+    return replace(images, masks, images[partners])
+
+
+def replace(images: Tensor, masks: Tensor, others: Tensor) -> Tensor:
+    """`others` where the masks are true, in the images' memory format."""
+    # The result is laid out as the condition is.
+    condition = masks[..., None].movedim(-1, 1) if images.stride(1) == 1 else masks[:, None]
+    return torch.where(condition, others, images)
 
 
 def top_cells(attention: Tensor, top_n: int) -> Tensor:

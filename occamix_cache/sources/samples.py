@@ -117,6 +117,11 @@ def _is_image_folder(dataset: Any) -> bool:
 
 
 def _from_columns(row: Mapping[str, Any]) -> tuple[Any, Any]:
+    if "pixel_values" in row and ("image" in row or "img" in row):
+        raise OcCaMixError(
+            "The dataset adds pixel_values with a transform of its own, which cannot be followed. "
+            "Pass dataset.with_format(None), and give the steps to SuperpixelDataset as transform=."
+        )
     images = [name for name in _IMAGE_COLUMNS if name in row][:1] or [
         name for name, value in row.items() if isinstance(value, Image.Image)
     ]

@@ -45,7 +45,7 @@ class _StandIn:
 
 def take_over(dataset: Any) -> Any:
     """A dataset that runs no transform. The one given is left as it is."""
-    changes = {}
+    changes: dict[str, Any] = {}
     for name, value in getattr(dataset, "__dict__", {}).items():
         if name in ("transform", "transforms") and callable(value):
             # torchvision pairs `transform` with `target_transform` under this name.

@@ -50,7 +50,7 @@ def pack(labels: np.ndarray, dtype: np.dtype) -> Maps:
     counts = labels.max(axis=(1, 2))
     if labels.min() < 1 or counts.max() > np.iinfo(dtype).max:
         raise OverflowError(f"labels from {labels.min()} to {counts.max()} do not fit {dtype}")
-    chunks = [deflate.zlib_compress(level, DEFLATE_LEVEL) for level in labels.astype(dtype)]
+    chunks = [bytes(deflate.zlib_compress(level, DEFLATE_LEVEL)) for level in labels.astype(dtype)]
     return Maps(chunks, counts)
 
 

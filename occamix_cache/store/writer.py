@@ -1,8 +1,10 @@
 """Write a whole cache."""
 
+import contextlib
+import errno
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -32,8 +34,7 @@ def write_cache(
     }
     shape = len(index.keys), len(settings.q_values), settings.size, settings.size
     counts = np.empty(shape[:2], np.uint16)
-    # From version 1.10 of HDF5's format, all of a file's own structure has checksums.
-    with h5py.File(path, "w", libver=("v110", "v110"), locking=False) as file:
+    with _new_file(path) as file:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["settings"] = np.bytes_(json.dumps(about))
         labels = file.create_dataset(
@@ -61,5 +62,16 @@ def write_cache(
             file.create_dataset(
                 name, data=table, chunks=chunks, compression=compression, fletcher32=True
             )
+
+
+@contextlib.contextmanager
+def _new_file(path: Path) -> Iterator[h5py.File]:
+    try:
+        # From version 1.10 of HDF5's format, all of a file's own structure has checksums.
+        with h5py.File(path, "w", libver=("v110", "v110"), locking=False) as file:
+            yield file
+    except RuntimeError as error:  # how h5py reports a write that fails while the file closes
+        cause = error.__context__
+        raise OSError(getattr(cause, "errno", errno.EIO), str(error)) from error
     with path.open("rb") as written:
         os.fsync(written.fileno())

@@ -1,0 +1,1 @@
+"""Pictures of what a cache stores, and the HTML viewer."""

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint benchmark pictures
+
+demo: $(READY)
+	$(BIN)/python examples/demo.py
+
+test: $(READY)-dev
+	$(BIN)/pytest -q
+
+lint: $(READY)-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# make benchmark ROOT=data
+ROOT ?= data
+benchmark: $(READY)-peers
+	$(BIN)/python benchmarks/speed.py --root "$(ROOT)"
+
+pictures: $(READY)-dev
+	$(BIN)/python docs/pictures/draw.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(READY): pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e .
+	touch $@
+
+# Two of OpenCV's packages share the module cv2, so the one with more in it goes in last.
+$(READY)-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -e ".[dev]"
+	$(BIN)/pip install --force-reinstall --no-deps opencv-contrib-python-headless
+	touch $(READY) $@
+
+$(READY)-peers: $(READY)-dev
+	$(BIN)/pip install setuptools wheel cython
+	$(BIN)/pip install --no-build-isolation fast-slic
+	touch $@

@@ -1,0 +1,101 @@
+import json
+import shutil
+import sys
+from importlib.metadata import version
+
+import pytest
+from helpers import command, damage, make_cub, photo, run, save
+
+from occamix_cache import SuperpixelCache
+
+
+def test_help_and_version():
+    assert "occamix-cache build --dataset cub" in command("--help")
+    assert command("--version") == f"occamix-cache {version('occamix-cache')}\n"
+
+
+def test_the_main_job(tmp_path):
+    make_cub(tmp_path / "data/CUB_200_2011")
+    build = "build", "--dataset", "cub", "--q-range", 30, 100
+    summary = command(*build, cwd=tmp_path)
+    assert "Built cub.h5: 4 images, 16 levels" in summary
+    assert "SuperpixelDataset(photos, 'cub.h5'" in summary
+    assert "up to date" in command(*build, cwd=tmp_path)
+    assert "cub-test.h5" in command(*build, "--split", "test", "--dry-run", cwd=tmp_path)
+    assert "split train and not test" in command(
+        *build, "--split", "test", "--output", "cub.h5", cwd=tmp_path, status=1
+    )
+
+    info = json.loads(command("info", "cub.h5", "--json", cwd=tmp_path))
+    assert (info["images"], info["size"], info["q_range"]) == (4, 256, [30, 100])
+    assert "256x256" in command("info", "cub.h5", cwd=tmp_path)
+    assert command("inspect", "cub.h5", cwd=tmp_path) == "cub.html\n"
+    assert "bird_99.jpg" in (tmp_path / "cub.html").read_text()
+
+    shutil.move(tmp_path / "data", tmp_path / "moved")
+    assert "covers 4 of the dataset's 4" in command(
+        "verify", "cub.h5", "--root", "moved", cwd=tmp_path
+    )
+    damage(tmp_path / "cub.h5", 1)
+    assert "row 1: 001.Albatross/bird_97.jpg" in command("verify", "cub.h5", cwd=tmp_path, status=1)
+
+
+def test_values_of_q_are_stored_as_given(tmp_path):
+    command(
+        "build",
+        "--dataset",
+        "sample",
+        "--q-values",
+        "30,31,100",
+        "--size",
+        32,
+        "--limit",
+        2,
+        cwd=tmp_path,
+    )
+    cache = SuperpixelCache(tmp_path / "sample.h5")
+    assert (cache.q_values, len(cache)) == ((30, 31, 100), 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("build --dataset cub", "no such folder"),
+        ("build --dataset cub --root .", "found only photos, photos.h5"),
+        ("build --dataset birds", "--dataset folder"),
+        ("build --dataset nowhere:make", "No module named 'nowhere'"),
+        ("build --dataset sample --q-range 100 30", "Give 30 then 100"),
+        ("build --dataset sample --q-range -5 30", "found -5"),
+        ("build --dataset sample --q-values 30;50", "such as 30,50,100"),
+        ("build --dataset sample --output photos", "is a folder"),
+        ("build --dataset sample --output photos.h5/x.h5", "Cannot write"),
+        ("info photos/class0/0000.png", "not HDF5"),
+        ("info photo.h5", "photos.h5"),
+        ("inspect photos.h5 --index 9", "from 0 to 8"),
+        ("inspect photos.h5 --key 0003.jpg", "class0/0003.png"),
+        ("inspect photos.h5 --q 500", "stores q = 10,"),
+        ("inspect photos.h5 --output photos.h5", ".png"),
+        ("inspect photos.h5 --top-n 3", "--model"),
+    ],
+)
+def test_mistakes_get_a_message(built, arguments, message):
+    assert message in command(*arguments.split(), cwd=built.parent, status=1)
+
+
+def test_names_cannot_control_the_terminal(tmp_path):
+    save(photo(0), tmp_path / "data/\x1b[31m{row}.png")
+    command("build", "--dataset", "folder", "--size", 32, cwd=tmp_path)
+    damage(tmp_path / "folder.h5", 0)
+    assert r"row 0: \x1b[31m{row}.png" in command("verify", "folder.h5", cwd=tmp_path, status=1)
+
+
+def test_building_and_inspecting_never_import_torch(tmp_path):
+    script = """
+import sys
+from occamix_cache.cli import app
+app("build --dataset sample --size 32 --workers 1".split(), standalone_mode=False)
+for name in "info", "verify", "inspect":
+    app([name, "sample.h5"], standalone_mode=False)
+print("torch" in sys.modules, "numba" in sys.modules)
+"""
+    assert "False True" in run(sys.executable, "-c", script, cwd=tmp_path)

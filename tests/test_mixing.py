@@ -1,0 +1,270 @@
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import tiny_network
+from hypothesis import given
+from hypothesis import strategies as st
+
+from occamix_cache import (
+    AttentiveCutMix,
+    Batch,
+    ModelAttention,
+    OcCaMix,
+    OcCaMixError,
+    SuperpixelGridCut,
+    SuperpixelGridMean,
+    SuperpixelGridMix,
+    functional,
+)
+
+MIXERS = [OcCaMix, AttentiveCutMix, SuperpixelGridMix, SuperpixelGridMean, SuperpixelGridCut]
+DEVICES = [
+    "meta",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def algorithm_1(attention, labels, top_n, overlap="pixels"):
+    """The paper's selection for one image, in plain loops."""
+    attention, labels = attention.tolist(), labels.tolist()
+    down, across, height, width = len(attention), len(attention[0]), len(labels), len(labels[0])
+    cells = sorted(
+        ((i, j) for i in range(down) for j in range(across)), key=lambda c: -attention[c[0]][c[1]]
+    )
+    chosen = set()
+    for cell in cells[:top_n]:
+        inside, areas = {}, {}
+        for y in range(height):
+            for x in range(width):
+                label = labels[y][x]
+                areas[label] = areas.get(label, 0) + 1
+                if label and (y * down // height, x * across // width) == cell:
+                    inside[label] = inside.get(label, 0) + 1
+        if inside:
+            chosen.add(
+                max(
+                    sorted(inside),
+                    key=lambda k: inside[k] / (areas[k] if overlap == "share" else 1),
+                )
+            )
+    return torch.tensor([[label in chosen for label in line] for line in labels])
+
+
+@pytest.mark.parametrize("overlap", ["pixels", "share"])
+def test_the_mixer_is_the_papers_method(batch, overlap):
+    model = tiny_network()
+    details = OcCaMix(model, top_n=4, p=1, overlap=overlap).details(batch)
+    with torch.no_grad():
+        features, weight = model.eval()[:9](batch.images), model[-1].weight
+    for i, partner in enumerate(details.partners.tolist()):
+        maps = [sum(weight[k, c] * features[partner, c] for c in range(8)) for k in range(3)]
+        attention = torch.stack(maps).amax(0)
+        torch.testing.assert_close(details.attention[partner], attention)
+        mask = algorithm_1(attention, batch.superpixels[partner], 4, overlap)
+        share = mask.sum().item() / mask.numel()
+        target = [0.0] * 3
+        target[batch.targets[i]] += 1 - share
+        target[batch.targets[partner]] += share
+        assert partner != i and 0 < share < 1
+        assert torch.equal(details.masks[i], mask)
+        assert torch.equal(
+            details.images[i], ~mask * batch.images[i] + mask * batch.images[partner]
+        )
+        assert details.pasted[i].item() == share
+        assert details.targets[i].tolist() == pytest.approx(target)
+
+
+@given(
+    st.tuples(st.integers(1, 20), st.integers(1, 20)),
+    st.tuples(st.integers(1, 5), st.integers(1, 5)),
+    st.sampled_from(["pixels", "share"]),
+    st.sampled_from([1, 8000]),
+    st.integers(0, 10**6),
+)
+def test_selection_with_uneven_cells_ties_padding_and_large_labels(
+    size, grid, overlap, spacing, seed
+):
+    torch.manual_seed(seed)
+    labels, attention = (
+        torch.randint(5, (2, *size), dtype=torch.int16) * spacing,
+        torch.randint(4, (2, *grid)),
+    )
+    top_n = seed % attention[0].numel() + 1
+    masks = functional.select_superpixels(attention.float(), labels, top_n, overlap=overlap)
+    for i in range(2):
+        assert torch.equal(masks[i], algorithm_1(attention[i], labels[i], top_n, overlap))
+
+
+@pytest.mark.parametrize("kind", MIXERS)
+class TestEveryMixer:
+    def test_the_label_weight_is_the_share_really_replaced(self, kind, batch):
+        images = batch.images + torch.rand_like(batch.images) + 1  # no two pixels are alike
+        details = kind(tiny_network(5), top_n=3, p=1).details((images, torch.arange(5), *batch[2:]))
+        replaced = (details.images != images).any(1)
+        assert torch.equal(replaced, details.masks) and replaced.any()
+        assert torch.equal(details.pasted, replaced.float().mean((1, 2)))
+        kept = 1 - details.pasted if kind.needs_partners else torch.ones(5)
+        torch.testing.assert_close(details.targets.diagonal(), kept)
+        torch.testing.assert_close(details.targets.sum(1), torch.ones(5))
+
+    def test_it_changes_no_input_pickles_and_repeats(self, kind, batch):
+        mix, before = (
+            kind(tiny_network(), top_n=3, generator=torch.Generator()),
+            copy.deepcopy(batch),
+        )
+        twin, state = pickle.loads(pickle.dumps(mix)), torch.get_rng_state()
+        for _ in range(6):
+            assert all(map(torch.equal, mix(batch), twin.details(batch)[:2]))
+        assert all(map(torch.equal, batch, before)) and torch.equal(torch.get_rng_state(), state)
+
+    @pytest.mark.parametrize("device", DEVICES)
+    def test_it_never_reads_from_the_device(self, kind, batch, device):
+        mix, batch = kind(tiny_network().to(device), top_n=3, p=1), batch.to(device)
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("error")
+        try:
+            images, targets = mix(batch)
+        finally:
+            if device == "cuda":
+                torch.cuda.set_sync_debug_mode("default")
+        assert (images.device.type, targets.device.type, targets.shape) == (device, device, (5, 3))
+
+    def test_it_keeps_channels_last(self, kind, batch):
+        images = batch.images.contiguous(memory_format=torch.channels_last)
+        mixed, _ = kind(tiny_network(), top_n=3, p=1)(batch._replace(images=images))
+        assert mixed.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_the_bound_used_off_the_cpu_gives_the_same_masks(batch, monkeypatch):
+    attention = torch.rand(5, 7, 7)
+    expected = functional.select_superpixels(attention, batch.superpixels, 9, overlap="share")
+    monkeypatch.setattr("occamix_cache.mix.functional.label_bound", lambda _: 32768)
+    assert torch.equal(
+        functional.select_superpixels(attention, batch.superpixels, 9, overlap="share"), expected
+    )
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5])
+def test_any_batch_size(batch, count):
+    details = OcCaMix(tiny_network(), top_n=3, p=1).details([part[:count] for part in batch])
+    assert sorted(details.partners.tolist()) == list(range(count))
+    assert ((details.partners != torch.arange(count)) & (details.pasted > 0)).all() == (count > 1)
+
+
+def test_the_coin_and_unmixed_batches(batch):
+    calls = []
+    mix = OcCaMix(
+        None,
+        top_n=1,
+        p=0.3,
+        num_classes=3,
+        attention=lambda x: calls.append(1) or x[:, 0, ::8, ::8],
+    )
+    results = [mix(batch) for _ in range(300)]
+    unmixed = [targets for images, targets in results if images is batch.images]
+    assert len(unmixed) == 300 - len(calls) == pytest.approx(210, abs=25)
+    assert torch.equal(unmixed[0], F.one_hot(batch.targets).float())
+
+
+def test_smoothing_soft_targets_and_given_partners(batch):
+    model, logits, partners = tiny_network(), torch.randn(5, 3), [1, 0, 0, 0, 0]
+    plain = OcCaMix(model, top_n=3, p=1).details(batch, partners=partners)
+    smooth = OcCaMix(model, top_n=3, p=1, label_smoothing=0.1).details(batch, partners=partners)
+    torch.testing.assert_close(
+        F.cross_entropy(logits, smooth.targets),
+        F.cross_entropy(logits, plain.targets, label_smoothing=0.1),
+    )
+    soft = OcCaMix(model, top_n=3, p=1).details(
+        batch._replace(targets=F.one_hot(batch.targets).float()), partners=partners
+    )
+    assert torch.equal(soft.targets, plain.targets) and plain.partners.tolist() == partners
+
+
+def test_pasted_is_counted_in_integers():
+    images, labels = torch.rand(2, 3, 448, 448).half(), torch.ones(2, 448, 448, dtype=torch.int16)
+    mix = OcCaMix(None, top_n=1, p=1, num_classes=2, attention=lambda x: x[:, 0, :2, :2])
+    details = mix.details(Batch(images, torch.arange(2), labels, torch.ones(2)))
+    assert (details.pasted.tolist(), details.images.dtype) == ([1, 1], torch.float16)
+
+
+def test_gridmix_takes_n_whole_superpixels_evenly_and_never_padding(batch):
+    labels = (
+        torch.tensor([0, 2, 5, 6, 9])
+        .repeat_interleave(torch.tensor([14, 2, 8, 16, 24]))
+        .expand(5, 64, 64)
+    )
+    times = torch.zeros(10)
+    for _ in range(100):
+        for mask in (
+            SuperpixelGridMix(top_n=2, p=1, num_classes=3)
+            .details(batch._replace(superpixels=labels))
+            .masks
+        ):
+            chosen = labels[0][mask].unique()
+            assert len(chosen) == 2 and torch.equal(mask, torch.isin(labels[0], chosen))
+            times[chosen] += 1
+    assert times[0] == 0 and times[[2, 5, 6, 9]].min() > 210
+    everything = SuperpixelGridMix(top_n=50, p=1, num_classes=3).details(
+        batch._replace(superpixels=labels)
+    )
+    assert torch.equal(everything.masks, labels > 0)
+
+
+def test_gridmean_and_gridcut_fill(batch):
+    mean = SuperpixelGridMean(top_n=4, p=1, num_classes=3).details(batch)
+    for label in batch.superpixels[0][mean.masks[0]].unique():
+        region = batch.superpixels[0] == label
+        colour = batch.images[0][:, region].mean(1, keepdim=True)
+        torch.testing.assert_close(mean.images[0][:, region], colour.expand(-1, int(region.sum())))
+    cut = SuperpixelGridCut(
+        top_n=4, p=1, num_classes=3, mean=(0.5, 0.4, 0.3), std=(0.5, 0.2, 0.1)
+    ).details(batch)
+    assert cut.images.movedim(1, -1)[cut.masks].unique(dim=0).tolist() == [
+        pytest.approx([-1, -2, -3])
+    ]
+
+
+def test_attentive_cutmix_takes_the_top_cells_of_a_separate_network(batch):
+    attend = ModelAttention(tiny_network(7))
+    details = AttentiveCutMix(tiny_network(), top_n=6, p=1, attention=attend).details(batch[:2])
+    attention = attend(batch.images)[details.partners]
+    top = attention >= attention.flatten(1).topk(6).values[:, -1, None, None]
+    assert torch.equal(details.masks, top.repeat_interleave(8, 1).repeat_interleave(8, 2))
+    assert details.pasted.tolist() == [6 / 64] * 5 and details.targets.shape == (5, 3)
+
+
+def test_attention_from_the_true_class(batch):
+    model = tiny_network()
+    details = OcCaMix(
+        model, top_n=3, p=1, attention=ModelAttention(model, true_class=True)
+    ).details(batch)
+    features = model.eval()[:9](batch.images)
+    for i, target in enumerate(batch.targets):
+        torch.testing.assert_close(
+            details.attention[i], (model[-1].weight[target, :, None, None] * features[i]).sum(0)
+        )
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "message"),
+    [
+        ({"top_n": 0}, None, "top_n"),
+        ({"top_n": 65}, None, "found 8x8"),
+        ({"p": 50}, None, "from 0 to 1"),
+        ({"overlap": "most"}, None, "'share'"),
+        ({"features": "layer9"}, None, "a layer of the model"),
+        ({"attention": tiny_network()}, None, "ModelAttention"),
+        ({}, lambda b: b[:2], "SuperpixelDataset"),
+        ({}, lambda b: b._replace(targets=b.targets + 1), "from 0 to 2"),
+        ({}, lambda b: b._replace(superpixels=b.superpixels[:, ::2]), r"\(5, 32, 64\)"),
+        ({}, lambda b: b._replace(images=b.images.to("meta")), r"batch\.to"),
+    ],
+)
+def test_mistakes_are_explained(batch, options, change, message):
+    with pytest.raises(OcCaMixError, match=message):
+        OcCaMix(tiny_network(), **{"top_n": 3, "p": 1} | options)(
+            change(batch) if change else batch
+        )

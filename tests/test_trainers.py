@@ -1,0 +1,88 @@
+"""The recipes for Lightning and accelerate are run from the manual, by test_docs.py."""
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from helpers import LOOPBACK, tiny_network
+from torch._dynamo.testing import CompileCounter
+from torch.nn.parallel import DistributedDataParallel
+
+from occamix_cache import OcCaMix
+
+
+def step(model, mix, batch):
+    images, targets = mix(batch)
+    loss = F.cross_entropy(model(images), targets)
+    model.zero_grad()
+    loss.backward()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter -= 0.3 * parameter.grad
+    return loss.item(), images is not batch.images
+
+
+def test_training_lowers_the_loss(batch):
+    model = tiny_network()
+    mix = OcCaMix(model, top_n=3)
+    losses = [step(model, mix, batch)[0] for _ in range(40)]
+    assert sum(losses[-10:]) < 0.7 * sum(losses[:10])
+
+
+def test_every_parameter_gets_its_gradient_under_autocast(batch):
+    model = tiny_network()
+    with torch.autocast("cpu", torch.bfloat16):
+        details = OcCaMix(model, top_n=3, p=1).details(batch)
+        loss = F.cross_entropy(model(details.images), details.targets)
+    loss.backward()
+    assert all(parameter.grad is not None for parameter in model.parameters())
+    assert details.attention.dtype == details.targets.dtype == torch.float32
+
+
+@pytest.mark.parametrize("how", ["wrapped", "in place", "in parts"])
+def test_a_compiled_model_is_not_recompiled(batch, how):
+    torch.compiler.reset()
+    model, counter = tiny_network(), CompileCounter()
+    model = torch.nn.Sequential(model[:9], model[9:])
+
+    class Network(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, images):
+            return self.inner(images)
+
+    plain = model = Network(model) if how != "in parts" else Network(Network(model))
+    if how == "wrapped":
+        model = torch.compile(model, backend=counter)
+    else:
+        (model if how == "in place" else model.inner).compile(backend=counter)
+    model(batch.images)
+    assert counter.frame_count == 1
+    mix = OcCaMix(model, top_n=3, p=1)
+    for _ in range(4):
+        assert step(model, mix, batch)[1]
+    assert counter.frame_count == 1 and mix.attention.model is plain
+
+
+def rank_main(rank, folder, batch):
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    torch.manual_seed(rank)
+    model = DistributedDataParallel(tiny_network())
+    mix = OcCaMix(model, top_n=3)
+    coins = [step(model, mix, batch)[1] for _ in range(12)]
+    torch.save(
+        (coins, [parameter.detach() for parameter in model.parameters()]), folder / f"{rank}.pt"
+    )
+    dist.destroy_process_group()
+
+
+def test_two_processes_whose_coins_differ_end_with_equal_weights(batch, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
+    torch.multiprocessing.spawn(rank_main, (tmp_path, batch), nprocs=2)
+    (coins, weights), (other_coins, other_weights) = (
+        torch.load(tmp_path / f"{r}.pt") for r in (0, 1)
+    )
+    assert coins != other_coins
+    assert all(map(torch.equal, weights, other_weights))
