@@ -72,6 +72,7 @@ def test_cub_lists_as_editors_save_them(tmp_path, resave):
     [
         (b"1 1\n2 yes\n", "line 2"),
         (b"1 1\n1 0\n", "line 2"),
+        (b"\n", "is empty"),
         (b"1 1\n", "no line for 2, 3"),
         ("1 1".encode("utf-16"), "UTF-8"),
     ],

@@ -56,6 +56,10 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
             f"Expected a UTF-8 list at {path}, but could not read it: {error}. "
             "Restore it from the dataset's archive."
         ) from error
+    if not any(map(str.strip, lines)):
+        raise OcCaMixError(
+            f"Expected a list at {path}, but it is empty. Restore it from the dataset's archive."
+        )
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 
