@@ -154,7 +154,9 @@ def mixing(root: Path, scratch: Path) -> None:
 
     jobs = {
         "masks": lambda: paste(
-            batch.images, select_superpixels(attention, batch.superpixels, 9)[partners], partners
+            batch.images,
+            select_superpixels(attention, batch.superpixels, 9).index_select(0, partners),
+            partners,
         ),
         "pass": lambda: F.cross_entropy(model(batch.images), batch.targets).backward(),
         "mixed": lambda: step(*mix(batch)),

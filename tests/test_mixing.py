@@ -138,6 +138,14 @@ class TestEveryMixer:
         assert mixed.is_contiguous(memory_format=torch.channels_last)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.uint8])
+def test_pasting_is_exact(dtype):
+    images = (torch.randn(3, 3, 9, 37) * 10 ** torch.randint(4, (3, 3, 9, 37))).to(dtype)
+    masks, partners = torch.rand(3, 9, 37) < 0.5, torch.tensor([2, 0, 0])
+    expected = torch.where(masks[:, None], images[partners], images)
+    assert torch.equal(functional.paste(images, masks, partners), expected)
+
+
 def test_the_bound_used_off_the_cpu_gives_the_same_masks(batch, monkeypatch):
     attention = torch.rand(5, 7, 7)
     expected = functional.select_superpixels(attention, batch.superpixels, 9, overlap="share")

@@ -45,8 +45,9 @@ def test_plain_h5py_reads_each_rows_map_at_each_q(dataset, cache):
             assert cache.find(image) == row
 
 
-@pytest.mark.parametrize("prepared", [False, True])
-def test_both_ways_of_reading_equal_h5pys(cache, prepared):
+@pytest.mark.parametrize(("prepared", "in_memory"), [(False, 0), (True, 0), (True, 10**9)])
+def test_every_way_of_reading_equals_h5pys(cache, prepared, in_memory, monkeypatch):
+    monkeypatch.setattr("occamix_cache.store.chunks.MOST_IN_MEMORY", in_memory)
     with SuperpixelCache(cache.path) as fresh, h5py.File(cache.path) as file:
         if prepared:
             fresh.prepare()

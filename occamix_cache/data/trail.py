@@ -48,7 +48,7 @@ class Trail:
         It has no border to check, so it is merged into the move before it.
         """
         if not self.moves:
-            return self.move((across, 0, left, 0, down, top, 0, 0), size, "edge")
+            self.moves += 1, 0, 0, 0, 1, 0, 0, 0, self.size[1], self.size[0], BORDERS["constant"]
         a, b, c, d, e, f, g, h = self.moves[-MOVE:-3]
         w = g * left + h * top + 1
         x, y = across / w, down / w

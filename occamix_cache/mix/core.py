@@ -82,7 +82,7 @@ class Mixer:
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """The mixed images, the masks of the pixels that were replaced, and any attention."""
         given, attention = self.select(images, targets, superpixels)
-        masks = given[partners]
+        masks = given.index_select(0, partners)
         return paste(images, masks, partners), masks, attention
 
     def select(
@@ -102,7 +102,7 @@ class Mixer:
                 partners.is_cpu and not ((partners >= 0) & (partners < count)).all()
             ):
                 raise OcCaMixError(f"Expected {count} partners below {count}, but found {given}.")
-            return partners
+            return partners.long()
         order = torch.arange(count, device="cpu")
         if not self.needs_partners:
             return order

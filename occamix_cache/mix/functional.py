@@ -1,5 +1,7 @@
 """The steps of mixing as pure functions. None reads a value back from an accelerator."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -36,22 +38,20 @@ def select_superpixels(
             "Expected attention (B, h, w) and superpixels (B, H, W), but found "
             f"{tuple(attention.shape)} and {tuple(superpixels.shape)}."
         )
-    (count, height, width), (_, down, across) = superpixels.shape, attention.shape
-    cells = top_cells(attention, top_n)
-    rows, in_rows = _span(cells // across, down, height)
-    columns, in_columns = _span(cells % across, across, width)
-    pixels = (rows[..., None] * width + columns[..., None, :]).flatten(1)
-    inside = (in_rows[..., None] & in_columns[..., None, :]).flatten(2)
-    labels = superpixels.flatten(1).gather(1, pixels).view_as(inside).long()
+    indices = superpixels.long()
+    count, cells = len(attention), top_cells(attention, top_n).flatten()
+    table = _cell_pixels(superpixels.shape[1:], attention.shape[1:], attention.device)
+    pixels, inside = (part.index_select(0, cells).view(count, top_n, -1) for part in table)
+    labels = indices.flatten(1).gather(1, pixels.flatten(1)).view_as(pixels)
 
-    scores = labels.new_zeros((count, top_n, label_bound(superpixels)), dtype=torch.float32)
-    scores.scatter_add_(2, labels, inside.float())
+    scores = inside.new_zeros((count, top_n, label_bound(superpixels)))
+    scores.scatter_add_(2, labels, inside)
     if overlap == "share":
         scores /= label_areas(superpixels).clamp(min=1)[:, None]
     scores[..., 0] = 0  # then padding wins only a cell with nothing else in it
     chosen = scores.new_zeros((count, scores.shape[2]), dtype=torch.bool)
     chosen.scatter_(1, scores.argmax(2), True)
-    return to_masks(chosen, superpixels)
+    return to_masks(chosen, indices)
 
 
 def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
@@ -59,14 +59,14 @@ def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
 
     `images` is `(B, C, H, W)`, `masks` is `(B, H, W)` bool and `partners` is `(B,)`.
     """
-    return replace(images, masks, images[partners])
-
-
-def replace(images: Tensor, masks: Tensor, others: Tensor) -> Tensor:
-    """`others` where the masks are true, in the images' memory format."""
-    # The result is laid out as the condition is.
-    condition = masks[..., None].movedim(-1, 1) if images.stride(1) == 1 else masks[:, None]
-    return torch.where(condition, others, images)
+    if images.stride(1) == 1:  # channels_last, which index_select would not keep
+        others = images.movedim(1, -1).index_select(0, partners).movedim(-1, 1)
+    else:
+        others = images.index_select(0, partners)
+    if not images.is_floating_point():
+        return torch.where(masks[:, None], others, images)
+    # Exact with weights of 0 and 1, and unlike `where` it is vectorised on the CPU.
+    return others.lerp_(images, (~masks).view(torch.uint8)[:, None].to(images.dtype))
 
 
 def top_cells(attention: Tensor, top_n: int) -> Tensor:
@@ -102,8 +102,8 @@ def label_areas(superpixels: Tensor) -> Tensor:
 
 
 def to_masks(chosen: Tensor, superpixels: Tensor) -> Tensor:
-    """The pixels of the labels that `chosen`, `(B, labels)` bool, marks; never padding."""
-    chosen = torch.cat([torch.zeros_like(chosen[:, :1]), chosen[:, 1:]], dim=1)
+    """The pixels of the labels that `chosen`, `(B, labels)` bool, marks. Label 0 is unmarked."""
+    chosen[:, 0] = False
     return chosen.gather(1, superpixels.flatten(1).long()).view_as(superpixels)
 
 
@@ -112,11 +112,17 @@ def check_overlap(overlap: str) -> None:
         raise OcCaMixError(f"Expected overlap='pixels' or 'share', but found {overlap!r}.")
 
 
-def _span(cell: Tensor, cells: int, extent: int) -> tuple[Tensor, Tensor]:
-    """The pixels along one side of each cell, and which really belong to it.
+@lru_cache(maxsize=16)
+def _cell_pixels(size: torch.Size, grid: torch.Size, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each cell's flat pixel indices, `(cells, most)`, and 1 for those that really belong to it."""
+    (rows, in_rows), (columns, in_columns) = map(_spans, size, grid, (device, device))
+    pixels = rows[:, None, :, None] * size[1] + columns[:, None]
+    inside = in_rows[:, None, :, None] & in_columns[:, None]
+    return pixels.view(grid.numel(), -1), inside.view(grid.numel(), -1).float()
 
-    Pixel p is in cell `p * cells // extent`, so cells can differ in size by one.
-    """
-    first = -(-cell * extent // cells)
-    pixels = first[..., None] + torch.arange(-(-extent // cells), device=cell.device)
-    return pixels.clamp(max=extent - 1), pixels * cells // extent == cell[..., None]
+
+def _spans(extent: int, cells: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Pixel p is in cell `p * cells // extent`, so cells can differ in size by one."""
+    cell = torch.arange(cells, device=device)[:, None]
+    pixels = -(-cell * extent // cells) + torch.arange(-(-extent // cells), device=device)
+    return pixels.clamp(max=extent - 1), pixels * cells // extent == cell

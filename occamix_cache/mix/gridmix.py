@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..limits import whole_number
 from .core import Mixer
-from .functional import label_areas, label_bound, replace, to_masks
+from .functional import label_areas, label_bound, to_masks
 
 
 class SuperpixelGridMix(Mixer):
@@ -40,7 +40,7 @@ class _Fill(SuperpixelGridMix):
     ) -> tuple[Tensor, Tensor, None]:
         masks, _ = self.select(images, targets, superpixels)
         fill = self.fill(images, superpixels).to(images.dtype)
-        return replace(images, masks, fill), masks, None
+        return torch.where(masks[:, None], fill, images, out=torch.empty_like(images)), masks, None
 
     def fill(self, images: Tensor, superpixels: Tensor) -> Tensor:
         raise NotImplementedError
@@ -54,7 +54,7 @@ class SuperpixelGridMean(_Fill):
         labels = superpixels.flatten(1).long()[:, None].expand_as(colours)
         sums = colours.new_zeros((*colours.shape[:2], label_bound(superpixels)))
         means = sums.scatter_add_(2, labels, colours) / label_areas(superpixels)[:, None]
-        return torch.empty_like(images).copy_(means.gather(2, labels).view(images.shape))
+        return means.gather(2, labels).view(images.shape)
 
 
 class SuperpixelGridCut(_Fill):

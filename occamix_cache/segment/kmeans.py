@@ -9,6 +9,7 @@ from .centres import COLUMN, FIELDS, ROW, SUMS, average, seed, transfer
 from .grids import Grid
 from .rivals import BASE, GROUP, OUTSIDE, TERMS, Metric, find_rivals, keep_near
 from .simd import (
+    HAS_AVX512,
     aligned,
     filled,
     fma,
@@ -18,6 +19,7 @@ from .simd import (
     magnitude,
     prefetch,
     repeated,
+    split,
     store,
     where,
 )
@@ -41,7 +43,9 @@ from .tiles import (
 
 ITERATIONS = 10
 _CACHE_LINE = 16  # float32s
-_TWO_ROWS = 2 * SIDE
+# The pixels scored at once: as many as the registers hold. Scores along x repeat every row.
+_STRIP, _ROWS = (AREA, 2 * SIDE) if HAS_AVX512 else (2 * SIDE, SIDE)
+_REPEATS = _STRIP // _ROWS
 
 
 @compiled
@@ -89,14 +93,16 @@ def _assign(
     labels: np.ndarray,
 ) -> None:
     """Give each pixel of a block to the centre with the lowest score; on a tie, to the first."""
-    for tile in range(TILES):
-        for line in range(0, 3 * AREA, _CACHE_LINE):
-            prefetch(colours, (tile + 2) * 3 * AREA + line)
-        lightness = load(colours, (tile * 3 + L) * AREA, AREA)
-        red_green = load(colours, (tile * 3 + A) * AREA, AREA)
-        yellow_blue = load(colours, (tile * 3 + B) * AREA, AREA)
-        winners = load(labels, tile * AREA, AREA)
-        store(before, tile * AREA, winners)
+    for pixel in range(0, BLOCK_AREA, _STRIP):
+        tile, place = split(pixel, AREA)
+        plane = tile * 3 * AREA + place
+        for line in range(0, 3 * _STRIP, _CACHE_LINE):
+            prefetch(colours, 3 * (pixel + 2 * AREA) + line)
+        lightness = load(colours, plane + L * AREA, _STRIP)
+        red_green = load(colours, plane + A * AREA, _STRIP)
+        yellow_blue = load(colours, plane + B * AREA, _STRIP)
+        winners = load(labels, pixel, _STRIP)
+        store(before, pixel, winners)
         best = filled(lightness, np.inf)
         group = 0
         while group * GROUP < near.size:
@@ -105,26 +111,28 @@ def _assign(
                 index = group * GROUP + lowest_bit(waiting)
                 waiting &= waiting - 1
                 cluster, at = item(near, index), index * TERMS + tile
-                score = load(ACROSS, 0, _TWO_ROWS)
+                score = load(ACROSS, 0, _ROWS)
                 score = fma(score, item(terms, at + X * TILES), item(terms, at + BASE * TILES))
-                score = fma(load(DOWN, 0, AREA), item(terms, at + Y * TILES), repeated(score, 4))
+                score = repeated(score, _REPEATS)
+                score = fma(load(DOWN, place, _STRIP), item(terms, at + Y * TILES), score)
                 score = fma(lightness, item(terms, at + L * TILES), score)
                 score = fma(red_green, item(terms, at + A * TILES), score)
                 score = fma(yellow_blue, item(terms, at + B * TILES), score)
                 if item(terms, at + OUTSIDE * TILES) > -HALF_TILE:
-                    reached = _in_window(boxes, tile, centres, cluster, metric)
+                    reached = _in_window(boxes, pixel, centres, cluster, metric)
                     score = where(reached, score, filled(score, np.inf))
                 wins = score < best
                 best, winners = where(wins, score, best), where(wins, cluster, winners)
             group += 1
-        store(labels, tile * AREA, winners)
+        store(labels, pixel, winners)
 
 
 @inlined
 def _in_window(
-    boxes: np.ndarray, tile: int, centres: np.ndarray, cluster: int, metric: Metric
+    boxes: np.ndarray, pixel: int, centres: np.ndarray, cluster: int, metric: Metric
 ) -> Any:
+    tile, place = split(pixel, AREA)
     y = item(boxes, Y * TILES + tile) - item(centres, cluster * FIELDS + ROW)
     x = item(boxes, X * TILES + tile) - item(centres, cluster * FIELDS + COLUMN)
-    in_rows = magnitude(load(DOWN, 0, AREA) + y) <= metric.reach_y
-    return in_rows & (magnitude(load(ACROSS, 0, AREA) + x) <= metric.reach_x)
+    in_rows = magnitude(load(DOWN, place, _STRIP) + y) <= metric.reach_y
+    return in_rows & (magnitude(load(ACROSS, 0, _STRIP) + x) <= metric.reach_x)

@@ -11,18 +11,25 @@ from .handle import Handle
 
 # Listing an address takes about a microsecond, and saves some twenty of h5py's on every read.
 MOST_LISTED = 400_000
+# Beside a tiny image's transform even one system call shows, so those maps are kept in memory.
+TINY_CANVAS = 64
+MOST_IN_MEMORY = 128 << 20  # bytes
 
 
 class Chunks:
     def __init__(self, labels: h5py.Dataset, handle: Handle) -> None:
         self._labels, self._handle = labels.id, handle
-        self._rows, self._levels = labels.shape[:2]
+        self._rows, self._levels, self._side, _ = labels.shape
+        self._memory = b""
         self.addresses: array[int] | None = None  # flat (row, level, size or offset)
 
     def read(self, row: int, level: int) -> bytes:
         if self.addresses and 0 <= row < self._rows and 0 <= level < self._levels:
             at = 2 * (row * self._levels + level)
-            return os.pread(self._handle.descriptor, self.addresses[at], self.addresses[at + 1])
+            size, start = self.addresses[at], self.addresses[at + 1]
+            if self._memory:
+                return self._memory[start : start + size]
+            return os.pread(self._handle.descriptor, size, start)
         return self._labels.read_direct_chunk((row, level, 0, 0))[1]
 
     def list_addresses(self) -> None:
@@ -39,3 +46,8 @@ class Chunks:
         with contextlib.suppress(OSError, RuntimeError):  # h5py can still read the sound parts
             self._labels.chunk_iter(note)
             self.addresses = addresses
+            if self._side <= TINY_CANVAS and self._handle.size <= MOST_IN_MEMORY:
+                self._memory = os.pread(self._handle.descriptor, self._handle.size, 0)
+
+    def forget(self) -> None:
+        self.addresses, self._memory = None, b""

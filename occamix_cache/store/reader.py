@@ -61,6 +61,7 @@ class SuperpixelCache:
             about = json.loads(self._file.attrs["settings"])
             labels = self._file["labels"]
             self._chunks, self._dtype = Chunks(labels, self._handle), labels.dtype
+            closing.callback(self._chunks.forget)
         about.update(q_values=tuple(about["q_values"]), q_range=tuple(about["q_range"]))
         self.settings = Settings(**{field.name: about[field.name] for field in fields(Settings)})
         self.source = Source(**about["source"]) if about["source"] else None
