@@ -1,4 +1,4 @@
-"""The manual's `python` and `console` blocks run. `sh` blocks need a network, a cluster or hours."""
+"""The manual's `python` and `console` blocks run. `sh` blocks need a network or a long time."""
 
 import re
 import shlex

@@ -1,6 +1,8 @@
 """Spread a job over this machine's cores, or over a Dask cluster."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import threading
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 
 from ..errors import OcCaMixError
 from .worker import Done, Job, run_saved
@@ -77,6 +80,11 @@ def _backend(scheduler: str | None) -> Iterator[int | None]:
 def _start_worker(parent: int, job: Path) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Once glibc has freed a large block it keeps smaller ones, and need not fault in each image's.
+    np.empty(30 << 20, np.uint8)
+    # Collecting among Numba's many objects would take much of a worker's start and exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
     def watch() -> None:
         while os.getppid() == parent:

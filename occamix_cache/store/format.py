@@ -11,7 +11,7 @@ import numpy as np
 from ..segment.levels import most_labels
 
 FORMAT_VERSION = 1
-DEFLATE_LEVEL = 6
+DEFLATE_LEVEL = 5  # 6 is an eighth smaller, and takes a third longer
 
 
 @dataclass(frozen=True)
