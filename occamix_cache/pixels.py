@@ -9,6 +9,8 @@ from PIL import Image
 from .errors import OcCaMixError
 from .limits import MAX_SOURCE_PIXELS
 
+_LARGE, _STRIP = 1_000_000, 60_000  # pixels
+
 
 def to_rgb(image: Any) -> Image.Image:
     """A Pillow image, a uint8 array or a uint8 tensor as an RGB image. Alpha is dropped."""
@@ -30,8 +32,16 @@ def fingerprint(image: Any) -> int:
         height, width, _ = pixels.shape
     else:
         image = to_rgb(image)
-        pixels, (width, height) = image.tobytes(), image.size
-    return xxhash.xxh3_64_intdigest(pixels, seed=height << 32 | width)
+        width, height = image.size
+        pixels = image.tobytes() if width * height <= _LARGE else None
+    seed = height << 32 | width
+    if pixels is not None:
+        return xxhash.xxh3_64_intdigest(pixels, seed=seed)
+    # Strips stay in the processor's cache, where one copy of a large photograph would not.
+    digest, rows = xxhash.xxh3_64(seed=seed), _STRIP // width + 1
+    for top in range(0, height, rows):
+        digest.update(image.crop((0, top, width, min(top + rows, height))).tobytes())
+    return digest.intdigest()
 
 
 def to_canvas(image: Any, size: int) -> np.ndarray:

@@ -237,6 +237,8 @@ def test_a_fingerprint_is_of_the_pixels_however_they_are_held():
     assert len(set(map(fingerprint, forms))) == 1
     assert fingerprint(grey()) == fingerprint(np.dstack([grey()] * 3))
     assert fingerprint(array.reshape(80, 60, 3)) != fingerprint(array)
+    large = photo(0, (1301, 1003))  # hashed in strips
+    assert fingerprint(large) == fingerprint(np.asarray(large))
     array[31, 17, 2] ^= 1
     assert fingerprint(array) != fingerprint(photo(0))
 
