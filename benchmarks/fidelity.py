@@ -125,7 +125,7 @@ def seeded_batch(dataset: Any, views: range) -> oc.Batch:
 
 
 def in_box(root: Path, scratch: Path) -> None:
-    """CUB's test photographs at 224 px, with the preset's q and top_n."""
+    """CUB's test photographs, with the preset's test view, q and top_n."""
     photos = oc.open_dataset("cub", root, "test")
     lines = [
         (photos.folder.parent / name).read_text().splitlines()
@@ -133,14 +133,15 @@ def in_box(root: Path, scratch: Path) -> None:
     ]
     boxes = {a.split()[1]: np.array(b.split()[1:], float) for a, b in zip(*lines, strict=True)}
     chosen = spread(len(photos), 250)
-    inside = torch.zeros(len(chosen), 224, 224, dtype=torch.bool)
+    inside = torch.zeros(len(chosen), 256, 256, dtype=torch.bool)
     for mask, index in zip(inside, chosen, strict=True):
-        x, y, width, height = boxes[photos.keys[index]] * 224 / np.tile(photos[index][0].size, 2)
+        x, y, width, height = boxes[photos.keys[index]] * 256 / np.tile(photos[index][0].size, 2)
         mask[round(y) : round(y + height), round(x) : round(x + width)] = True
-    subset = torch.utils.data.Subset(photos, chosen)
+    crop = T.CenterCrop(224)
+    inside, subset = crop(inside), torch.utils.data.Subset(photos, chosen)
     cache = oc.build_cache(subset, scratch / "boxes.h5", progress=False)
     views = oc.SuperpixelDataset(
-        subset, cache, transform=T.Compose([T.Resize((224, 224)), T.ToTensor()])
+        subset, cache, transform=T.Compose([T.Resize((256, 256)), crop, T.ToTensor()])
     )
     batch = seeded_batch(views, range(len(views)))
 
