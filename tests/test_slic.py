@@ -102,6 +102,14 @@ def test_processors_with_fewer_vector_instructions(features, tmp_path):
     assert "Compiling" in run(sys.executable, "-c", CHECK, NUMBA_CACHE_DIR=str(tmp_path), **chip)
 
 
+def test_the_avx512_form_of_the_kernel_on_any_processor(tmp_path):
+    wide = "from occamix_cache.segment import simd; simd.HAS_AVX512 = True"
+    check = "from occamix_cache.segment import assign; assert assign._IN_REGISTERS"
+    assert "Compiling" in run(
+        sys.executable, "-c", f"{wide}{CHECK}{check}", NUMBA_CACHE_DIR=str(tmp_path)
+    )
+
+
 def test_workers_compile_once_between_them(tmp_path):
     build = "build", "--dataset", "sample", "--size", 32, "--workers", 2, "--overwrite"
     outputs = [command(*build, cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "n")) for _ in range(2)]

@@ -4,8 +4,32 @@ import numpy as np
 
 from ..jit import compiled, inlined
 from .grids import Grid
-from .simd import append_set_bits, bits, item, load, pack, split, store, widen
-from .tiles import ACROSS, AREA, BLOCK_SIDE, DOWN, SIDE, TILES, Tiles, X, Y, box_offset, locate
+from .simd import (
+    append_byte,
+    append_set_bits,
+    bits,
+    item,
+    load,
+    pack,
+    split,
+    store,
+    store_bits,
+    widen,
+)
+from .tiles import (
+    ACROSS,
+    AREA,
+    BLOCK_AREA,
+    BLOCK_SIDE,
+    DOWN,
+    SIDE,
+    TILES,
+    Tiles,
+    X,
+    Y,
+    box_offset,
+    locate,
+)
 
 # A cluster has FIELDS numbers. Its sums hold the five coordinates and COUNT. Its centre holds
 # their means, and ROW and COLUMN: the pixel in the middle of its search window.
@@ -17,6 +41,11 @@ NOWHERE = -1e6  # a ROW from which no window reaches the image
 # Each cluster's sums are spread over banks, so that one update need not wait for the last.
 BANKS = 4
 SUMS = BANKS * FIELDS
+
+# The room that `transfer` needs: a byte for each row of a tile, and its lists of pixels and rows.
+CHANGES = TILES * SIDE
+_ROWS_AT = BLOCK_AREA + SIDE
+MOVED = _ROWS_AT + CHANGES + SIDE
 
 _PLACES = np.zeros((AREA, FIELDS), np.float32)
 _PLACES[:, Y], _PLACES[:, X], _PLACES[:, COUNT] = DOWN, ACROSS, 1
@@ -91,14 +120,13 @@ def transfer(
     before: np.ndarray,
     after: np.ndarray,
     sums: np.ndarray,
+    changes: np.ndarray,
     moved: np.ndarray,
     middles: np.ndarray,
 ) -> None:
     """Update the sums for those of a block's pixels that changed cluster."""
-    count = 0
+    count = _list_moved(before, after, changes, moved)
     for tile in range(TILES):
-        changed = bits(load(before, tile * AREA, AREA) != load(after, tile * AREA, AREA))
-        count = append_set_bits(moved, count, changed, tile * AREA)
         for field in range(FIELDS):
             middle = item(boxes, field * TILES + tile) if field < COUNT else 0.0
             store(middles, tile * FIELDS + field, middle)
@@ -115,3 +143,21 @@ def transfer(
         source, target = item(before, pixel) * SUMS + bank, item(after, pixel) * SUMS + bank
         store(sums, source, load(sums, source, FIELDS) - share)
         store(sums, target, load(sums, target, FIELDS) + share)
+
+
+@inlined
+def _list_moved(
+    before: np.ndarray, after: np.ndarray, changes: np.ndarray, moved: np.ndarray
+) -> int:
+    """Few rows of eight pixels have any change, so those are listed first, in `moved`'s end."""
+    for tile in range(TILES):
+        changed = load(before, tile * AREA, AREA) != load(after, tile * AREA, AREA)
+        store_bits(changes, tile * SIDE, changed)
+    end = _ROWS_AT
+    for first in range(0, CHANGES, 64):
+        end = append_set_bits(moved, end, bits(load(changes, first, 64) != 0), first)
+    count = 0
+    for index in range(_ROWS_AT, end):
+        row = item(moved, index)
+        count = append_byte(moved, count, np.int64(item(changes, row)), row * SIDE)
+    return count

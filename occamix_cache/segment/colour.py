@@ -1,5 +1,7 @@
 """sRGB to CIE Lab, as scikit-image's SLIC converts it."""
 
+from typing import Any
+
 import numpy as np
 
 from ..jit import compiled, inlined
@@ -26,12 +28,19 @@ def linear_light(image: np.ndarray) -> np.ndarray:
 
 @compiled
 def to_lab(rgb: np.ndarray, lab: np.ndarray, count: int, stride: int, scale: float) -> None:
-    """Convert `count` pixels of linear light. Both arrays hold three planes, `stride` apart."""
+    """Convert `count` pixels of linear light. Both arrays hold three planes, `stride` apart.
+
+    `rgb` is used up. Several short loops overlap their slow instructions where one long one stalls.
+    """
     for at in range(count):
         r, g, b = item(rgb, at), item(rgb, stride + at), item(rgb, 2 * stride + at)
-        x = _lab_curve(_TO_XYZ[0, 0] * r + _TO_XYZ[0, 1] * g + _TO_XYZ[0, 2] * b)
-        y = _lab_curve(_TO_XYZ[1, 0] * r + _TO_XYZ[1, 1] * g + _TO_XYZ[1, 2] * b)
-        z = _lab_curve(_TO_XYZ[2, 0] * r + _TO_XYZ[2, 1] * g + _TO_XYZ[2, 2] * b)
+        for plane in range(3):
+            weights = _TO_XYZ[plane, 0], _TO_XYZ[plane, 1], _TO_XYZ[plane, 2]
+            store(rgb, plane * stride + at, weights[0] * r + weights[1] * g + weights[2] * b)
+    for first in range(0, 3 * stride, stride):
+        _lab_curve(rgb, lab, first, first + count)
+    for at in range(count):
+        x, y, z = item(rgb, at), item(rgb, stride + at), item(rgb, 2 * stride + at)
         # Only differences matter, and lightness centred on zero keeps one more bit in float32.
         store(lab, at, (116 * y - 66) * scale)
         store(lab, stride + at, 500 * (x - y) * scale)
@@ -39,11 +48,19 @@ def to_lab(rgb: np.ndarray, lab: np.ndarray, count: int, stride: int, scale: flo
 
 
 @inlined
-def _lab_curve(value: float) -> float:
-    """A cube root by two of Halley's steps, which vectorise where `cbrt` does not."""
-    root = np.float64(np.sqrt(np.sqrt(np.float32(value))))
-    root *= 0.52 + 0.49 * root
-    for _ in range(2):
-        cube = root * root * root
-        root *= (cube + 2 * value) / (2 * cube + value)
-    return root if value > 0.008856 else 7.787 * value + 16 / 116
+def _lab_curve(values: np.ndarray, rough: np.ndarray, start: int, end: int) -> None:
+    """In place. Cube roots take two of Halley's steps, which vectorise where `cbrt` does not."""
+    for at in range(start, end):
+        value = np.float32(item(values, at))
+        root = np.sqrt(np.sqrt(value))
+        store(rough, at, _halley(root * (np.float32(0.52) + np.float32(0.49) * root), value))
+    for at in range(start, end):
+        value = item(values, at)
+        root = _halley(np.float64(item(rough, at)), value)
+        store(values, at, root if value > 0.008856 else 7.787 * value + 16 / 116)
+
+
+@inlined
+def _halley(root: Any, value: Any) -> Any:
+    cube = root * root * root
+    return root * ((cube + value + value) / (cube + cube + value))

@@ -12,7 +12,7 @@ import numpy as np
 from ..jit import compiled, inlined
 from .centres import COLUMN, FIELDS, ROW
 from .simd import filled, fma, item, load, magnitude, store, where
-from .tiles import AREA, BLOCK_SIDE, HALF_TILE, SIDE, TILES, WIDTHS, A, B, L, X, Y
+from .tiles import AREA, BLOCK_SIDE, HALF_TILE, RADII, SIDE, TILES, A, B, L, X, Y
 
 # A centre's terms are flat (term, tile): the slope along each coordinate, the score at the
 # middle, and how far the middle lies outside the centre's window (negative inside).
@@ -76,8 +76,7 @@ def find_rivals(
             lowest = own[BASE]
             for coordinate in range(X + 1):
                 gain = magnitude(own[coordinate] - held[coordinate])
-                half_width = load(boxes, WIDTHS + coordinate * TILES, TILES) * np.float32(-0.5)
-                lowest = fma(gain, half_width, lowest)
+                lowest = fma(gain * -1, load(boxes, RADII + coordinate * TILES, TILES), lowest)
             for term in range(OUTSIDE + 1):
                 store(terms, index * TERMS + term * TILES, own[term])
             could_win = (own[OUTSIDE] <= HALF_TILE) & (lowest < bound)

@@ -206,6 +206,17 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
+def store_bits(typing: Any, array: Any, offset: Any, mask: Any) -> Any:
+    """Write a mask to an array of bytes, eight lanes to each."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        packed = builder.bitcast(values[2], ir.IntType(mask.lanes))
+        builder.store(packed, _address(context, builder, signature, values, packed.type), align=1)
+
+    return types.void(array, types.intp, mask), generate
+
+
+@intrinsic
 def lowest_bit(typing: Any, value: Any) -> Any:
     """The position of the lowest set bit."""
 
@@ -261,10 +272,15 @@ def append_set_bits(found: np.ndarray, count: int, mask: int, base: int) -> int:
     unpredictable length. `found` needs room for eight items more than it keeps.
     """
     for first in range(0, 64, 8):
-        byte = mask >> first & 255
-        store(found, count, load(_SET_BITS, byte * 8, 8) + (base + first))
-        count += count_bits(byte)
+        count = append_byte(found, count, mask >> first & 255, base + first)
     return count
+
+
+@inlined
+def append_byte(found: np.ndarray, count: int, byte: int, base: int) -> int:
+    """`append_set_bits` for a mask of eight bits."""
+    store(found, count, load(_SET_BITS, byte * 8, 8) + base)
+    return count + count_bits(byte)
 
 
 @inlined

@@ -21,8 +21,8 @@ BLOCK_SIDE = TILES_ACROSS * SIDE
 BLOCK_AREA = BLOCK_SIDE * BLOCK_SIDE
 
 L, A, B, Y, X = range(5)  # a pixel's coordinates
-WIDTHS = 5 * TILES  # a block's boxes: the middles by (coordinate, tile), then the widths
-BOXES = 2 * WIDTHS
+RADII = 5 * TILES  # a block's boxes: the middles by (coordinate, tile), then the half-widths
+BOXES = 2 * RADII
 
 HALF_TILE = np.float32((SIDE - 1) / 2)
 # Each pixel's offset from the middle of its tile.
@@ -99,7 +99,7 @@ def _box_and_centre(colours: np.ndarray, down: int, across: int) -> np.ndarray:
 @inlined
 def _store_range(boxes: np.ndarray, at: int, low: float, high: float) -> Any:
     store(boxes, at, (low + high) / 2)
-    store(boxes, at + WIDTHS, high - low)
+    store(boxes, at + RADII, (high - low) / 2)
     return item(boxes, at)
 
 
