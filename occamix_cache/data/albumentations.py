@@ -6,6 +6,7 @@ The level to load depends on the crop, which is known only afterwards, so labels
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import cache
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,22 @@ _RESIZING = ("Resize", "MaxSize", "RandomScale", "SizedCrop", "CropAndPad")
 
 
 class MaskTrail(Trail):
-    cells: np.ndarray  # of the flat canvas, for each pixel of the view; -1 in padding
+    cells: np.ndarray  # of the flat canvas, for each pixel of the view; negative in padding
 
     def look_up(self, labels: np.ndarray) -> np.ndarray:
-        return np.where(self.cells < 0, 0, labels.ravel()[self.cells]).astype(np.int16)
+        table = np.zeros(1 + labels.size, np.int16)  # padding is clipped to its first entry
+        table[1:] = labels.ravel()
+        return table.take(self.cells + 1, mode="clip")
 
 
 @cache
 def is_pipeline(kind: type) -> bool:
     return any(library_of(base) == "albumentations" for base in kind.__mro__)
+
+
+def prepared(image: Any) -> Any:
+    """An RGB picture as an array, so that the fingerprint and the pipeline share one conversion."""
+    return np.array(image) if getattr(image, "mode", None) == "RGB" else image
 
 
 def run(pipeline: Any, image: Any, **masks: np.ndarray) -> dict[str, Any]:
@@ -48,7 +56,7 @@ def follow(pipeline: Any, image: Any, colour_only: Sequence[Any], side: int) -> 
     with _nearest_masks(steps):
         result = run(pipeline, image, mask=rows[:, None] * side + (columns + _FIRST_CELL))
     trail.size = size_of(result["image"])
-    trail.cells = np.maximum(np.asarray(result["mask"]).astype(np.int32) - _FIRST_CELL, -1)
+    trail.cells = np.asarray(result["mask"]).astype(np.int32) - _FIRST_CELL
     if trail.cells.shape != trail.size:
         trail.lose("a step that changes the image's size but not its mask's")
     else:
@@ -96,11 +104,11 @@ def _footprint(cells: np.ndarray, side: int) -> float:
     """The view's area over the canvas's, from the typical stretch of a coarse mesh."""
     down, across = (max(1, extent // 6) for extent in cells.shape)
     mesh = cells[::down, ::across]
-    y, x = np.divmod(np.where(mesh < 0, np.nan, mesh), side)
-    (y_down, x_down), (y_across, x_across) = (
-        (np.diff(y, axis=0)[:, :-1], np.diff(x, axis=0)[:, :-1]),
-        (np.diff(y, axis=1)[:-1], np.diff(x, axis=1)[:-1]),
-    )
-    stretch = np.abs(y_down * x_across - y_across * x_down) / (down * across)
-    stretch = stretch[stretch > 0]
-    return float(np.median(stretch)) * cells.size / side**2 if stretch.size else 1.0
+    y, x = np.divmod(mesh, side)
+    y_down, x_down = y[1:, :-1] - y[:-1, :-1], x[1:, :-1] - x[:-1, :-1]
+    y_across, x_across = y[:-1, 1:] - y[:-1, :-1], x[:-1, 1:] - x[:-1, :-1]
+    stretch, shown = np.abs(y_down * x_across - y_across * x_down), mesh >= 0
+    stretch = stretch[(stretch > 0) & shown[:-1, :-1] & shown[1:, :-1] & shown[:-1, 1:]]
+    if not stretch.size:
+        return 1.0
+    return median(stretch.tolist()) / (down * across) * cells.size / side**2

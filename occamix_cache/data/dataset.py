@@ -100,8 +100,11 @@ class SuperpixelDataset(Dataset[Sample]):
         if self.transform is not None and self.transform not in transforms:
             transforms += (self.transform,)
         cache = self.cache
+        by_mask = len(transforms) == 1 and albumentations.is_pipeline(transforms[0].__class__)
+        if by_mask:
+            image = albumentations.prepared(image)
         row = None if cache is None else cache.find(image)  # before a step works in place
-        if len(transforms) == 1 and albumentations.is_pipeline(transforms[0].__class__):
+        if by_mask:
             side = 1 if cache is None else cache.size
             view, trail = albumentations.follow(transforms[0], image, self.colour_only, side)
         else:
