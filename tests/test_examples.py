@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import compare
+import demo
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,6 @@ from PIL import Image
 from recipes import MODELS, make_model
 from torchvision.transforms import v2
 
-import demo
 from occamix_cache import PRESETS, OcCaMix
 
 
