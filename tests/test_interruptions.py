@@ -66,6 +66,8 @@ def midway(home, output, *more):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # Tests run as a shell's background job would pass on an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         deadline = time.monotonic() + 120
