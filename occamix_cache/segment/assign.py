@@ -6,7 +6,7 @@ import numpy as np
 
 from ..jit import compiled, inlined
 from .centres import COLUMN, FIELDS, ROW
-from .rivals import BASE, GROUP, OUTSIDE, TERMS, Metric
+from .rivals import BASE, GROUP, OUTSIDE, TERMS, Metric, read_fields
 from .simd import (
     HAS_AVX512,
     aligned,
@@ -71,7 +71,7 @@ def assign(
             while waiting:
                 index = group * GROUP + lowest_bit(waiting)
                 waiting &= waiting - 1
-                cluster, own = item(near, index), _terms(terms, index * TERMS + tile)
+                cluster, own = item(near, index), read_fields(terms, index * TERMS + tile, TILES)
                 spatial = repeated(fma(load(ACROSS, 0, _ROWS), own[X], own[BASE]), _REPEATS)
                 spatial = fma(load(DOWN, 0, _STRIP), own[Y], spatial)
                 for place in range(0, AREA, _STRIP):
@@ -92,19 +92,6 @@ def assign(
             group += 1
         if _IN_REGISTERS:
             store(labels, start, winners)
-
-
-@inlined
-def _terms(terms: np.ndarray, at: int) -> Any:
-    return (
-        item(terms, at + L * TILES),
-        item(terms, at + A * TILES),
-        item(terms, at + B * TILES),
-        item(terms, at + Y * TILES),
-        item(terms, at + X * TILES),
-        item(terms, at + BASE * TILES),
-        item(terms, at + OUTSIDE * TILES),
-    )
 
 
 @inlined

@@ -72,7 +72,7 @@ def find_rivals(
     for group in range(-(-near.size // GROUP)):
         verdicts = filled(load(rivals, 0, TILES), 0)
         for index in range(group * GROUP, min((group + 1) * GROUP, near.size)):
-            own = _measure(boxes, _centre(centres, item(near, index) * FIELDS), metric)
+            own = _measure(boxes, read_fields(centres, item(near, index) * FIELDS, 1), metric)
             lowest = own[BASE]
             for coordinate in range(X + 1):
                 gain = magnitude(own[coordinate] - held[coordinate])
@@ -101,10 +101,11 @@ def _measure(boxes: np.ndarray, centre: Any, metric: Metric) -> Any:
 
 
 @inlined
-def _centre(centres: np.ndarray, at: int) -> Any:
-    colour = item(centres, at + L), item(centres, at + A), item(centres, at + B)
-    place = item(centres, at + Y), item(centres, at + X)
-    return (*colour, *place, item(centres, at + ROW), item(centres, at + COLUMN))
+def read_fields(table: np.ndarray, at: int, step: int) -> Any:
+    """The seven numbers of a centre, or of its terms in a tile, which lie `step` apart."""
+    colour = item(table, at + L * step), item(table, at + A * step), item(table, at + B * step)
+    place = item(table, at + Y * step), item(table, at + X * step)
+    return (*colour, *place, item(table, at + (X + 1) * step), item(table, at + (X + 2) * step))
 
 
 @inlined
