@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from occamix_cache import open_dataset
+from occamix_cache.adapters.samples import spread
 from occamix_cache.pixels import to_canvas
-from occamix_cache.sources.samples import spread
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))  # for the paper's recipes
 COMMAND = str(Path(sys.executable).with_name("occamix-cache"))

@@ -17,8 +17,8 @@ from torch import nn
 from torchvision import transforms as T
 
 import occamix_cache as oc
+from occamix_cache.adapters.samples import spread
 from occamix_cache.functional import select_superpixels
-from occamix_cache.sources.samples import spread
 
 VIEWS = 1000
 MODELS = (

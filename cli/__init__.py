@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import occamix_cache
+from occamix_cache import options
 
 from .build import build
 from .info import info
@@ -51,6 +52,7 @@ def _options(
 
 
 def main() -> None:
+    options.as_flags = True
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()

@@ -1,7 +1,7 @@
 from . import functional as functional
-from .build.report import BuildReport as BuildReport
-from .build.run import build_cache as build_cache
-from .build.verify import verify_cache as verify_cache
+from .builder.report import BuildReport as BuildReport
+from .builder.run import build_cache as build_cache
+from .builder.verify import verify_cache as verify_cache
 from .data.batch import Batch as Batch
 from .data.batch import Sample as Sample
 from .data.batch import collate as collate
@@ -19,10 +19,10 @@ from .mix.core import Mixer as Mixer
 from .mix.gridmix import SuperpixelGridCut as SuperpixelGridCut
 from .mix.gridmix import SuperpixelGridMean as SuperpixelGridMean
 from .mix.gridmix import SuperpixelGridMix as SuperpixelGridMix
+from .readers.catalogue import PRESETS as PRESETS
+from .readers.catalogue import open_dataset as open_dataset
+from .readers.catalogue import open_source as open_source
 from .segment import slic as slic
-from .sources.catalogue import PRESETS as PRESETS
-from .sources.catalogue import open_dataset as open_dataset
-from .sources.catalogue import open_source as open_source
 from .store.info import cache_info as cache_info
 from .store.info import format_info as format_info
 from .store.reader import SuperpixelCache as SuperpixelCache

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from ..adapters.samples import Samples
 from ..errors import CacheMissError, DamagedCacheError, OcCaMixError
-from ..limits import checked_q_range
 from ..segment import slic
 from ..segment.levels import canvas_q
-from ..sources.samples import Samples
 from ..store.reader import CacheLike, SuperpixelCache, as_cache
+from ..validation import checked_q_range
 from . import albumentations
 from .batch import Sample
 from .follow import follow

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
-from ..limits import whole_number
+from ..validation import whole_number
 from .attention import Layer, ModelAttention
 from .core import Mixer
 from .functional import cell_labels, check_overlap, select_superpixels

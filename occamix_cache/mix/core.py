@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
-from ..limits import whole_number
+from ..validation import whole_number
 from .attention import count_classes
 from .functional import paste
 

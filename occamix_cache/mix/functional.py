@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from ..errors import OcCaMixError
-from ..limits import LABEL_LIMIT, whole_number
+from ..limits import LABEL_LIMIT
+from ..validation import whole_number
 
 
 def attention_map(features: Tensor, weight: Tensor) -> Tensor:

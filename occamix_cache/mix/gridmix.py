@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..limits import whole_number
+from ..validation import whole_number
 from .core import Mixer
 from .functional import label_areas, label_bound, to_masks
 

@@ -7,7 +7,8 @@ from numbers import Real
 import numpy as np
 
 from ..errors import OcCaMixError
-from ..limits import MAX_Q, MAX_SLIC_PIXELS, whole_number
+from ..limits import MAX_Q, MAX_SLIC_PIXELS
+from ..validation import whole_number
 from .grids import seed_grid
 
 BACKENDS = ("numba", "skimage")

@@ -16,11 +16,11 @@ import h5py
 import numpy as np
 
 from ..errors import DamagedCacheError, OcCaMixError
-from ..limits import whole_number
 from ..pixels import fingerprint
 from ..segment.levels import nearest_level
-from ..sources.base import Source
+from ..source import Source
 from ..text import first_few
+from ..validation import whole_number
 from .chunks import Chunks
 from .format import FORMAT_VERSION, Index, Maps, Settings, decode_names, unpack
 from .handle import Handle

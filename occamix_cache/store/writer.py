@@ -12,7 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from ..sources.base import Source
+from ..source import Source
 from .format import DEFLATE_LEVEL, FORMAT_VERSION, Index, Maps, Settings, encode_names
 
 _LIBRARIES = ("occamix-cache", "scikit-image", "numba", "pillow", "h5py")

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import fingerprint, to_canvas
-from ..sources.catalogue import open_source
-from ..sources.samples import Samples
+from ..readers.catalogue import open_source
 from ..store.reader import SuperpixelCache
 from ..text import printable
 

@@ -13,7 +13,7 @@ from ..errors import OcCaMixError
 from ..mix.attention import ModelAttention
 from ..mix.attentive import AttentiveCutMix, OcCaMix
 from ..mix.functional import cell_labels
-from ..sources.catalogue import preset_for
+from ..readers.catalogue import preset_for
 from ..store.reader import SuperpixelCache
 from .draw import CELL, IMAGENET_MEAN, IMAGENET_STD, enlarged, highlighted, with_borders, with_heat
 from .gallery import Entry, Gallery, load_gallery

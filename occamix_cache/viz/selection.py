@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import Any
 
+from ..adapters.samples import spread
 from ..errors import OcCaMixError
-from ..limits import whole_number
-from ..sources.samples import spread
 from ..store.reader import SuperpixelCache
 from ..text import first_few
+from ..validation import whole_number
 
 
 def listed(values: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..sources.base import Source
+from ..source import Source
 from ..store.format import Settings
 from ..text import format_bytes, format_seconds, plural, printable
 

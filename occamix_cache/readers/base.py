@@ -2,21 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image, ImageOps
 
 from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import check_size, to_rgb
+from ..source import Source
 from ..text import printable
-
-
-class Source(NamedTuple):
-    """The arguments of `open_dataset`, which a cache remembers."""
-
-    name: str
-    root: str
-    split: str
 
 
 class Photos:

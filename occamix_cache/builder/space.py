@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from ..adapters.samples import Samples
 from ..errors import OcCaMixError
-from ..sources.samples import Samples
 from ..store.format import Settings
 from ..text import format_bytes
 from .worker import segment_image

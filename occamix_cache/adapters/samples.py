@@ -10,8 +10,9 @@ from PIL import Image
 
 from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import check_size, to_rgb
+from ..readers.base import Photos
+from ..source import Source
 from ..text import first_few, printable
-from .base import Photos, Source
 from .takeover import ImageAwaitingTransform, take_over
 
 NO_TARGET = -1

@@ -13,10 +13,10 @@ import cloudpickle
 import numpy as np
 from PIL import Image
 
+from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import fingerprint, to_canvas
 from ..segment import slic
-from ..sources.samples import Samples
 from ..store.format import Maps, Settings, pack
 from .parts import write_block
 

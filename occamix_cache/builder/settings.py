@@ -4,14 +4,15 @@ from collections.abc import Iterable
 from numbers import Real
 from typing import Literal
 
+from ..adapters.samples import Samples
 from ..errors import OcCaMixError
-from ..limits import MAX_CANVAS, MAX_Q, checked_q_range, whole_number
+from ..limits import MAX_CANVAS, MAX_Q
 from ..pixels import fingerprint
+from ..readers.catalogue import preset_for
 from ..segment import check_options
 from ..segment.levels import plan_levels
-from ..sources.catalogue import preset_for
-from ..sources.samples import Samples
 from ..store.format import Settings
+from ..validation import checked_q_range, whole_number
 
 DEFAULT_LEVELS = 16
 LARGEST_DEFAULT_SIZE = 256

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import OcCaMixError
-from ..sources.base import Source
+from ..source import Source
 from ..store.format import Index, Settings
 from ..store.reader import SuperpixelCache
 from ..text import first_few

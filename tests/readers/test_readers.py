@@ -24,8 +24,8 @@ from PIL import Image
 
 from occamix_cache import OcCaMixError, UnreadableImageError, open_dataset
 from occamix_cache.pixels import fingerprint
-from occamix_cache.sources import catalogue
-from occamix_cache.sources.download import Archive
+from occamix_cache.readers import catalogue
+from occamix_cache.readers.download import Archive
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ import joblib
 import numpy as np
 from filelock import FileLock, Timeout
 
+from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
-from ..limits import whole_number
-from ..sources.samples import Samples
 from ..store.format import Index
 from ..store.reader import SuperpixelCache
+from ..validation import whole_number
 from . import pool, space
 from .assemble import assemble
 from .earlier import check_same_build, check_shares_images, is_current, open_earlier

@@ -11,7 +11,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 from occamix_cache import OcCaMixError, SuperpixelCache, build_cache, open_dataset
-from occamix_cache.build import worker
+from occamix_cache.builder import worker
 
 
 def rebuild(folder, path, **options):

@@ -4,8 +4,8 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
+from ..adapters.samples import Samples
 from ..errors import UnreadableImageError
-from ..sources.samples import Samples
 from ..store.reader import CacheLike, as_cache
 from ..text import plural, printable
 from .report import progress_bar

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import OcCaMixError
+from ..source import Source
 from . import download as downloads
-from .base import Photos, Source
+from .base import Photos
+from .bundled import open_sample
 from .cifar import open_cifar100
 from .cub import open_cub
 from .dogs import open_dogs
@@ -15,7 +17,6 @@ from .download import Archive
 from .factory import open_factory
 from .folder import open_folder
 from .layout import DatasetNotFoundError
-from .sample import open_sample
 from .voc import open_voc2005
 
 

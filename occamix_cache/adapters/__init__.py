@@ -1,0 +1,1 @@
+"""One way to read anybody's dataset, without running its transform."""

@@ -1,0 +1,1 @@
+"""Readers of the datasets that `open_dataset` knows by name."""

@@ -1,1 +1,0 @@
-"""Dataset readers and their presets. No torch."""

@@ -1,0 +1,31 @@
+"""Checks of arguments that several public functions share."""
+
+from collections.abc import Iterable
+from numbers import Integral
+
+from .errors import OcCaMixError
+from .limits import MAX_Q
+
+
+def whole_number(name: str, value: object, low: int = 1, high: int | None = None) -> int:
+    """Return `value` as an int, or say why it cannot be `name`."""
+    if isinstance(value, Integral) and low <= int(value) <= (int(value) if high is None else high):
+        return int(value)
+    bounds = f"of {low} or more" if high is None else f"from {low} to {high:,}"
+    raise OcCaMixError(f"Expected {name} to be a whole number {bounds}, but found {value!r}.")
+
+
+def checked_q_range(q_range: Iterable[object]) -> tuple[int, int]:
+    try:
+        low, high = q_range
+    except (TypeError, ValueError):
+        raise OcCaMixError(
+            f"Expected the q range as two numbers, such as (30, 100), but found {q_range!r}."
+        ) from None
+    low, high = (whole_number("q, the number of superpixels,", q, 1, MAX_Q) for q in (low, high))
+    if low > high:
+        raise OcCaMixError(
+            f"Expected the q range as MIN then MAX, but found {low} then {high}. "
+            f"Give {high} then {low}."
+        )
+    return low, high
