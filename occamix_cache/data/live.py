@@ -9,6 +9,20 @@ from PIL import Image
 from ..pixels import to_rgb
 from .trail import is_channels_last
 
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def guess_normalisation(images: torch.Tensor) -> tuple[Any, Any] | None:
+    """The usual mean and std that fit `(B, 3, H, W)` images, if any do."""
+    if images.shape[1] != 3 or not images.is_floating_point() or images.min() >= 0:
+        return None
+    if images.abs().max() <= 1:
+        return 0.5, 0.5
+    undone = images.movedim(1, -1) * torch.tensor(IMAGENET[1]) + torch.tensor(IMAGENET[0])
+    # Random erasing leaves a few values outside the range.
+    fits = ((undone > -0.01) & (undone < 1.01)).float().mean() > 0.99
+    return IMAGENET if fits else None
+
 
 def view_pixels(view: Any, normalisation: tuple[Any, Any] | None = None) -> np.ndarray:
     """A view as `(H, W, 3)` bytes, with its mean and std undone.
