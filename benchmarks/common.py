@@ -55,7 +55,9 @@ def hardware() -> str:
 def canvases(root: Path, count: int, size: int = 256) -> list[np.ndarray]:
     """Photographs from the test splits of CUB and Dogs."""
     splits = [open_dataset(name, root, "test") for name in ("cub", "dogs")]
-    return [to_canvas(s[i][0], size).copy() for s in splits for i in spread(len(s), count // 2)]
+    return [
+        to_canvas(s[i][0], (size, size)).copy() for s in splits for i in spread(len(s), count // 2)
+    ]
 
 
 def side_by_side(

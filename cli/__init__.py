@@ -1,5 +1,6 @@
 """The `occamix-cache` command."""
 
+import io
 import sys
 import warnings
 from typing import Annotated
@@ -53,6 +54,9 @@ def _options(
 
 def main() -> None:
     options.as_flags = True
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app()

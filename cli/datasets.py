@@ -20,7 +20,15 @@ OtherDataset = Annotated[
 OtherSplit = Annotated[str | None, typer.Option(metavar="NAME", help="The split of --dataset.")]
 
 
-def open_named(name: str, root: Path | None, split: str | None, download: bool = False) -> Any:
+def open_named(
+    name: str,
+    root: Path | None,
+    split: str | None,
+    download: bool = False,
+    value_range: tuple[float, float] | None = None,
+) -> Any:
     if ":" in name:
         sys.path.insert(0, os.getcwd())  # as `python -m` does
-    return occamix_cache.open_dataset(name, root or "data", split or "train", download=download)
+    return occamix_cache.open_dataset(
+        name, root or "data", split or "train", download=download, value_range=value_range
+    )

@@ -1,11 +1,14 @@
 """Where a cache's images came from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
 class Source(NamedTuple):
-    """The arguments of `open_dataset`, which a cache remembers."""
+    """What `open_source` needs to read a cache's images again, pixel for pixel."""
 
     name: str
     root: str
     split: str
+    value_range: Sequence[float] | None = None  # a list, so that it is equal after JSON
+    image_folder: bool = False  # read by torchvision's ImageFolder, which ignores EXIF and alpha

@@ -3,61 +3,73 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from PIL import Image
 
 from ..errors import OcCaMixError, UnreadableImageError
-from ..pixels import check_size, to_rgb
+from ..pixels import ImageLike, check_size, to_rgb
 from ..readers.base import Photos
 from ..source import Source
 from ..text import first_few, printable
-from .takeover import ImageAwaitingTransform, take_over
+from .deferred import DeferredImage, defer_transforms
+from .protocols import Columns, MapDataset, Transform
+from .rows import RowReader, checked_columns, class_number, training_target
 
-NO_TARGET = -1
-_IMAGE_COLUMNS = ("image", "img", "pixel_values")
-_TARGET_COLUMNS = ("label", "labels", "target", "fine_label", "class")
+if TYPE_CHECKING:
+    from torchvision.datasets import DatasetFolder
 
 
 class Samples:
-    """Yields `(image, target, the transforms that the dataset would have run)`."""
+    """Yields `(image, target, the transforms that the dataset would have run)`.
 
-    def __init__(self, dataset: Any) -> None:
-        if isinstance(dataset, str | os.PathLike) or not (
-            hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-        ):
-            raise OcCaMixError(
-                f"Expected a map-style dataset, with len() and indexing, but found "
-                f"{type(dataset).__name__}. For a folder, use open_dataset('folder', root)."
-            )
-        if isinstance(dataset, Mapping) and dataset and 0 not in dataset:
-            raise OcCaMixError(
-                f"Expected one dataset, but found a dict of {first_few(list(dataset))}. Choose one."
-            )
-        if not len(dataset):
-            raise OcCaMixError("Expected a dataset with images in it, but found an empty one.")
-        self.dataset = take_over(dataset)
+    It reads the dataset live, so a transform or a subset that is changed later takes effect.
+    Indexing is for training, and refuses a row whose target is in doubt or is a mask. `decode` is
+    for building, and needs only the image.
+    """
+
+    def __init__(self, dataset: MapDataset, columns: Columns | None = None) -> None:
+        _check_is_map_style(dataset)
+        self.dataset, self.columns = dataset, checked_columns(columns)
+        self._rows = defer_transforms(dataset)
+        self._for_training = RowReader(self.columns, strict=True)
+        self._for_building = RowReader(self.columns, strict=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_rows": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._rows = defer_transforms(self.dataset)
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, index: int) -> tuple[Any, Any, tuple[Any, ...]]:
-        row = self.dataset[index]
-        if isinstance(row, tuple | list):
-            image, target = row[0], row[1] if len(row) > 1 else NO_TARGET
-        elif isinstance(row, Mapping):
-            image, target = _from_columns(row)
-        else:
-            image, target = row, NO_TARGET
-        if isinstance(image, ImageAwaitingTransform):
-            return image.image, target, image.transforms
-        return image, target, ()
+    def __getitem__(self, index: int) -> tuple[ImageLike, object, tuple[Transform, ...]]:
+        image, target = self._for_training(self._rows[index])
+        if type(target) is not int:
+            target = training_target(target)
+        if type(image) is DeferredImage:
+            return image.image, target, image.transforms  # type: ignore[return-value]
+        return image, target, ()  # type: ignore[return-value]
+
+    def check_rows(self) -> None:
+        """Refuse or warn of the first row now, and not in each of a loader's workers."""
+        with contextlib.suppress(UnreadableImageError, OSError):
+            self[0]
+
+    def read(self, index: int) -> tuple[ImageLike, object, tuple[Transform, ...]]:
+        """As indexing does, for any row that has an image. The target may be -1."""
+        image, target = self._for_building(self._rows[index])
+        if isinstance(image, DeferredImage):
+            return cast(ImageLike, image.image), target, image.transforms
+        return cast(ImageLike, image), target, ()
 
     def decode(self, index: int) -> tuple[Image.Image, int]:
-        """An image in RGB with its class number, or `UnreadableImageError`."""
+        """An image in RGB with its class number or -1, or `UnreadableImageError`."""
         try:
-            image, target, _ = self[index]
+            image, target, _ = self.read(index)
             if isinstance(image, Image.Image):
                 check_size(image)
                 image.load()
@@ -66,10 +78,7 @@ class Samples:
         except Exception as error:  # the user's dataset may raise anything
             name = printable(self.key(index))
             raise UnreadableImageError(f"Cannot read image {name}: {error!r}") from error
-        try:
-            return to_rgb(image), int(np.int64(target.__index__()))
-        except (AttributeError, TypeError, OverflowError):
-            return to_rgb(image), NO_TARGET
+        return to_rgb(image), class_number(target)
 
     def spread(self, most: int, count: int | None = None) -> Iterator[tuple[int, Image.Image]]:
         """The readable ones of up to `most` images, taken evenly from the first `count`."""
@@ -79,33 +88,41 @@ class Samples:
 
     def key(self, index: int) -> str:
         """The image's file name where the dataset has one, or else its index."""
-        dataset = self.dataset
-        while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a Subset
-            dataset, index = dataset.dataset, int(dataset.indices[index])
+        *subsets, dataset = self._layers()
+        for subset in subsets:
+            index = int(vars(subset)["indices"][index])
         if isinstance(dataset, Photos):
             return dataset.keys[index]
-        if _is_image_folder(dataset):
-            return str(dataset.samples[index][0]).removeprefix(str(dataset.root)).lstrip(os.sep)
+        if folder := _as_image_folder(dataset):
+            path = str(folder.samples[index][0]).removeprefix(str(folder.root))
+            return path.replace(os.sep, "/").lstrip("/")
         return str(index)
 
     @property
     def classes(self) -> list[str]:
-        return [str(name) for name in getattr(self._innermost, "classes", None) or ()]
+        names = getattr(self._layers()[-1], "classes", None)
+        return [str(name) for name in names] if hasattr(names, "__iter__") else []  # type: ignore[union-attr]
 
     @property
     def source(self) -> Source | None:
-        """How `open_dataset` can find these images again, if it can."""
-        dataset = self._innermost
-        if _is_image_folder(dataset):
-            return Source("folder", os.path.abspath(dataset.root), "train")
+        """How `open_source` can find these images again, if it can."""
+        dataset = self._layers()[-1]
+        if folder := _as_image_folder(dataset):
+            return Source("folder", os.path.abspath(folder.root), "train", image_folder=True)
         return dataset.source if isinstance(dataset, Photos) else None
 
     @property
-    def _innermost(self) -> Any:
-        dataset = self.dataset
-        while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
-            dataset = dataset.dataset
-        return dataset
+    def passed_over(self) -> list[str]:
+        """The files that a built-in reader left out, as Pillow does not know their suffixes."""
+        dataset = self._layers()[-1]
+        return dataset.passed_over if isinstance(dataset, Photos) else []
+
+    def _layers(self) -> list[MapDataset]:
+        """Any nested `Subset`s from the outside in, and then the dataset that they select from."""
+        layers = [self.dataset]
+        while {"indices", "dataset"} <= getattr(layers[-1], "__dict__", {}).keys():
+            layers.append(vars(layers[-1])["dataset"])
+        return layers
 
 
 def spread(count: int, most: int) -> list[int]:
@@ -113,25 +130,29 @@ def spread(count: int, most: int) -> list[int]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
-def _is_image_folder(dataset: Any) -> bool:
-    return any(kind.__name__ == "DatasetFolder" for kind in type(dataset).__mro__)
+def _check_is_map_style(dataset: MapDataset) -> None:
+    if isinstance(dataset, str | os.PathLike):
+        raise OcCaMixError(
+            f"Expected a map-style dataset, but found the path {printable(str(dataset))}. For a "
+            "folder, use open_dataset('folder', root)."
+        )
+    kind = type(dataset)
+    is_stream = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
+    if is_stream or not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")):
+        raise OcCaMixError(
+            f"Expected a map-style dataset, with len() and indexing, but found {kind.__name__}. "
+            "Build the cache from a map-style copy of a stream's images, and train by mapping a "
+            "SuperpixelTransform over the stream."
+        )
+    if isinstance(dataset, Mapping) and dataset and 0 not in dataset:
+        raise OcCaMixError(
+            f"Expected one dataset, but found a dict of {first_few(list(dataset))}. Choose one."
+        )
+    if not len(dataset):
+        raise OcCaMixError("Expected a dataset with images in it, but found an empty one.")
 
 
-def _from_columns(row: Mapping[str, Any]) -> tuple[Any, Any]:
-    if "pixel_values" in row and ("image" in row or "img" in row):
-        raise OcCaMixError(
-            "The dataset adds pixel_values with a transform of its own, which cannot be followed. "
-            "Pass dataset.with_format(None), and give the steps to SuperpixelDataset as transform=."
-        )
-    images = [name for name in _IMAGE_COLUMNS if name in row][:1] or [
-        name for name, value in row.items() if isinstance(value, Image.Image)
-    ]
-    targets = [name for name in _TARGET_COLUMNS if name in row][:1] or [
-        name for name, value in row.items() if isinstance(value, int)
-    ]
-    if len(images) != 1 or len(targets) > 1:
-        raise OcCaMixError(
-            f"Expected rows with an 'image' and a 'label', but found {first_few(list(row), 10)}. "
-            "Rename the two columns, for example with dataset.rename_column."
-        )
-    return row[images[0]], row[targets[0]] if targets else NO_TARGET
+def _as_image_folder(dataset: MapDataset) -> "DatasetFolder | None":
+    """The dataset if it is torchvision's `DatasetFolder`, judged without importing torch."""
+    is_one = any(kind.__name__ == "DatasetFolder" for kind in type(dataset).__mro__)
+    return cast("DatasetFolder", dataset) if is_one else None

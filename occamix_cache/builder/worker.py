@@ -33,7 +33,7 @@ class Done(NamedTuple):
 
 
 def segment_image(image: Image.Image, settings: Settings) -> Maps:
-    canvas = to_canvas(image, settings.size)
+    canvas = to_canvas(image, (settings.size, settings.size))
     options = {"compactness": settings.compactness, "backend": settings.backend}
     return pack(slic(canvas, settings.q_values, **options), settings.dtype)  # type: ignore[arg-type]
 

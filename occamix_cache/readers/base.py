@@ -20,6 +20,7 @@ class Photos:
 
     def __init__(self, keys: Sequence[str], targets: Sequence[int], classes: Sequence[str]) -> None:
         self.keys, self.targets, self.classes = keys, targets, list(classes)
+        self.passed_over: list[str] = []
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -69,6 +69,7 @@ def open_dataset(
     *,
     download: bool = False,
     transform: Callable[[Any], Any] | None = None,
+    value_range: tuple[float, float] | None = None,
 ) -> Any:
     """Open a dataset by name: map-style, yielding `(RGB Pillow image, int)`, with `classes`.
 
@@ -94,7 +95,10 @@ def open_dataset(
             raise OcCaMixError(f"{error} There is no download for {name}.") from None
         downloads.download(ARCHIVES[name], folder)
         photos = READERS[name](folder, split)
-    photos.source, photos.transform = Source(name, str(folder), split), transform
+    photos.source, photos.transform = (
+        Source(name, str(folder), split, value_range and list(value_range)),
+        transform,
+    )
     return photos
 
 
@@ -102,7 +106,9 @@ def preset_for(source: Source | None) -> Preset:
     return PRESETS.get(source.name, Preset()) if source else Preset()
 
 
-def open_source(source: Source | None, root: str | os.PathLike[str] | None = None) -> Any:
+def open_source(
+    source: Source | None, root: str | os.PathLike[str] | None = None, *, fingerprints: Any = None
+) -> Any:
     """Open the dataset that a cache remembers, under `root` if it has moved.
 
     Only the built-in readers are used: nothing that a file names is ever imported.

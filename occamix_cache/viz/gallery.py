@@ -70,7 +70,7 @@ class _Finder:
             if (index := locate()) is not None and index < len(self.samples):
                 with contextlib.suppress(UnreadableImageError):
                     if fingerprint(image := self.samples.decode(index)[0]) == wanted:
-                        return to_canvas(image, self.cache.size)
+                        return to_canvas(image, (self.cache.size, self.cache.size))
         return None
 
     @cached_property

@@ -39,7 +39,7 @@ def test_plain_h5py_reads_each_rows_map_at_each_q(dataset, cache):
     with h5py.File(cache.path) as file:
         assert tuple(file["q_values"]) == cache.q_values
         for row, (image, _) in enumerate(dataset):
-            expected = slic(to_canvas(image, 64), cache.q_values)
+            expected = slic(to_canvas(image, (64, 64)), cache.q_values)
             assert np.array_equal(file["labels"][row], expected)
             assert np.array_equal(file["counts"][row], expected.max(axis=(1, 2)))
             assert cache.find(image) == row
@@ -62,14 +62,16 @@ def test_labels_gives_the_nearest_level(tmp_path):
     cache = SuperpixelCache(report)
     assert (cache.q_values, cache.q_range, cache.find(photo(9))) == ((30, 50, 100), (30, 100), None)
     for asked, stored in (1, 30), (38, 30), (44, 50), (90, 100), (9000, 100):
-        assert np.array_equal(cache.labels(1, asked), slic(to_canvas(photo(1), 80), [stored])[0])
+        assert np.array_equal(
+            cache.labels(1, asked), slic(to_canvas(photo(1), (80, 80)), [stored])[0]
+        )
     with pytest.raises(OcCaMixError, match="from 0 to 1"):
         cache.labels(2, 30)
 
 
 def test_labels_above_255_survive(tmp_path):
     cache = SuperpixelCache(build_cache(photos(1), tmp_path / "c.h5", q_values=[700], workers=1))
-    assert cache.labels(0, 700).max() == slic(to_canvas(photo(0), 80), [700]).max() > 255
+    assert cache.labels(0, 700).max() == slic(to_canvas(photo(0), (80, 80)), [700]).max() > 255
     with pytest.raises(OverflowError):
         pack(np.full((1, 2, 2), 300), np.dtype("u1"))
 
@@ -158,7 +160,7 @@ def test_caches_of_every_released_format_open_whole(version):
     )
     image = open_dataset("sample")[1][0]
     assert cache.find(image) == 1
-    assert np.array_equal(cache.labels(1, 15), slic(to_canvas(image, 32), [15])[0])
+    assert np.array_equal(cache.labels(1, 15), slic(to_canvas(image, (32, 32)), [15])[0])
 
 
 def test_info_flags_an_image_that_collapses(tmp_path):

@@ -51,8 +51,10 @@ def test_a_sheet_shows_the_chosen_stored_maps(built):
     sheet = draw_sheet(built, index=0, key="0004.png", q=[15, 40])
     for row, number in (0, 0), (4, 4):
         for q in 15, 40:
-            assert shows(sheet, with_borders(to_canvas(photo(number), 48), cache.labels(row, q)))
-    assert not shows(sheet, with_borders(to_canvas(photo(0), 48), cache.labels(0, 25)))
+            assert shows(
+                sheet, with_borders(to_canvas(photo(number), (48, 48)), cache.labels(row, q))
+            )
+    assert not shows(sheet, with_borders(to_canvas(photo(0), (48, 48)), cache.labels(0, 25)))
     assert choose_rows(cache, None, None, 3) == [0, 4, 8]
 
 
@@ -66,7 +68,7 @@ def test_photographs_are_found_after_a_move_and_only_if_unchanged(built, folder,
     save(photo(78), moved / "class0/000.png")  # every later image moves down one
     changed, same = (gallery := load_gallery(cache, [0, 1], None, moved)).entries
     assert changed.photo is None and "1 of these 2" in gallery.note
-    assert np.array_equal(same.photo, to_canvas(photo(3), 48))
+    assert np.array_equal(same.photo, to_canvas(photo(3), (48, 48)))
 
 
 def test_a_cache_never_imports_what_it_names(built, tmp_path, monkeypatch):

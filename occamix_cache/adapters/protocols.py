@@ -1,0 +1,16 @@
+"""The types at the boundary with a user's dataset."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
+
+Transform: TypeAlias = Callable[..., Any]  # takes an image, by position or as `image=`
+Column: TypeAlias = str | int
+Columns: TypeAlias = tuple[Column, Column | None]  # a row's image, and its target if it has one
+
+
+class MapDataset(Protocol):
+    """Rows by number: a torch or Hugging Face dataset, or a list."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> object: ...
