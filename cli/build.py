@@ -3,7 +3,7 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 import typer
 from typer import Option
@@ -12,6 +12,9 @@ import occamix_cache
 
 from .datasets import open_named
 from .numbers import parse_numbers
+
+if TYPE_CHECKING:
+    from occamix_cache.segment.levels import Aspect
 
 _NAMES = "cub, dogs, cifar100, cifar100-224, voc2005, folder, sample, or package.module:factory."
 
@@ -25,6 +28,10 @@ def build(
     download: Annotated[
         bool, Option("--download", help="Fetch the dataset if it is missing.")
     ] = False,
+    value_range: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="The values of deep pixels that become black and white."),
+    ] = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Default: NAME.h5.")] = None,
     q_range: Annotated[
         tuple[int, int] | None,
@@ -41,7 +48,14 @@ def build(
     ] = None,
     size: Annotated[
         int | None,
-        Option(metavar="PX", help="The canvas's side. Default: the images' own, up to 256."),
+        Option(metavar="PX", help="The canvas's mean side. Default: the images' own, up to 256."),
+    ] = None,
+    aspect: Annotated[
+        str | None,
+        Option(
+            metavar="keep|square",
+            help="The canvas's shape. Default: the paper's, or each image's own proportions.",
+        ),
     ] = None,
     min_crop: Annotated[
         float | None,
@@ -51,9 +65,11 @@ def build(
         ),
     ] = None,
     compactness: Annotated[
-        float, Option(metavar="X", help="Higher gives squarer superpixels.")
-    ] = 10,
-    backend: Annotated[str, Option(metavar="numba|skimage", help="Which SLIC to run.")] = "numba",
+        float | None, Option(metavar="X", help="Higher gives squarer superpixels. Default: 10.")
+    ] = None,
+    backend: Annotated[
+        str | None, Option(metavar="numba|skimage", help="Which SLIC to run. Default: numba.")
+    ] = None,
     workers: Annotated[int | None, Option(metavar="N", help="Default: every core allowed.")] = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster.")
@@ -61,11 +77,16 @@ def build(
     limit: Annotated[int | None, Option(metavar="N", help="Only the first N images.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Estimate size and time only.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an existing file.")] = False,
+    prune: Annotated[
+        bool, Option("--prune", help="Drop the maps of images that are not in the dataset.")
+    ] = False,
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="List unreadable images and go on.")
     ] = False,
 ) -> None:
     """Segment a dataset into a cache. Run it again to resume or update.
+
+    An existing cache keeps its settings for all that is not given.
 
     \b
     Examples:
@@ -73,14 +94,15 @@ def build(
       occamix-cache build --dataset folder --root photos --q-range 30 100
       occamix-cache build --dataset my_project.data:train_set --output train.h5
     """
-    most: Any = int(levels) if levels and levels.isdecimal() else levels
+    most = int(levels) if levels and levels.isdecimal() else levels
     try:
         report = occamix_cache.build_cache(
-            open_named(dataset, root, split, download),
+            open_named(dataset, root, split, download, value_range),
             output or _default_output(dataset, split),
             q_range=q_range,
             q_values=None if q_values is None else parse_numbers("--q-values", [q_values]),
-            levels=most,
+            levels=cast("int | Literal['all'] | None", most),  # build_cache checks these two
+            aspect=cast("Aspect | None", aspect),
             size=size,
             min_crop=min_crop,
             compactness=compactness,
@@ -90,7 +112,9 @@ def build(
             limit=limit,
             dry_run=dry_run,
             overwrite=overwrite,
+            prune=prune,
             skip_unreadable=skip_unreadable,
+            wait=False,
         )
     except KeyboardInterrupt:
         print("Stopped. Finished work is kept, and the same command carries on.", file=sys.stderr)
@@ -98,10 +122,11 @@ def build(
     print(report)
     if not dry_run:
         top_n = occamix_cache.PRESETS.get(dataset, occamix_cache.PRESETS["cub"]).top_n
+        scale = f", value_range={value_range}" if value_range else ""
         print(f"""
 Train with it:
   from occamix_cache import OcCaMix, SuperpixelDataset, collate, open_dataset
-  photos = open_dataset({dataset!r}, root={str(root)!r}, split={split!r})
+  photos = open_dataset({dataset!r}, root={str(root)!r}, split={split!r}{scale})
   train = SuperpixelDataset(photos, {str(report.path)!r}, transform=transform)
   loader = DataLoader(train, batch_size=8, shuffle=True, num_workers=4, collate_fn=collate)
   mix = OcCaMix(model, top_n={top_n})  # images, targets = mix(batch)""")

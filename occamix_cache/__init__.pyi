@@ -2,6 +2,7 @@ from . import functional as functional
 from .builder.report import BuildReport as BuildReport
 from .builder.run import build_cache as build_cache
 from .builder.verify import verify_cache as verify_cache
+from .cache import SuperpixelCache as SuperpixelCache
 from .data.batch import Batch as Batch
 from .data.batch import Sample as Sample
 from .data.batch import collate as collate
@@ -25,7 +26,6 @@ from .readers.catalogue import open_source as open_source
 from .segment import slic as slic
 from .store.info import cache_info as cache_info
 from .store.info import format_info as format_info
-from .store.reader import SuperpixelCache as SuperpixelCache
 from .viz.batch import draw_batch as draw_batch
 from .viz.models import load_model as load_model
 from .viz.page import render_page as render_page

@@ -1,7 +1,6 @@
 """How names, sizes and times are worded, in the terminal and in pictures."""
 
 from collections.abc import Sequence
-from typing import Any
 
 
 def printable(text: str) -> str:
@@ -22,10 +21,14 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def format_canvas(size: int, aspect: str) -> str:
+    return f"{size}x{size}" if aspect == "square" else f"{size} px with proportions kept"
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def first_few(items: Sequence[Any], most: int = 5) -> str:
+def first_few(items: Sequence[object], most: int = 5) -> str:
     listed = ", ".join(printable(str(item)) for item in items[:most])
     return listed + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -1,17 +1,19 @@
 """Finished work, kept beside the output until the cache is assembled.
 
-Workers write blocks of maps as closed, renamed, checksummed files. Maps are filed by fingerprint,
-in a folder named after the settings, so no block can be used for the wrong image or build.
+Workers write blocks of maps as closed, renamed files, each named by its checksum. Maps are filed
+by fingerprint, in a folder named after the settings, so none can serve the wrong image or build.
+
+A block is a count, that many entries of `_ENTRY`, and then a record for each entry. A record is
+the number of chunks, their lengths, the count of superpixels at each level, and the chunks.
 """
 
 import contextlib
 import shutil
+import struct
 import uuid
-import zipfile
-from functools import lru_cache
-from itertools import pairwise
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, groupby, pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -19,96 +21,112 @@ import xxhash
 from ..errors import OcCaMixError
 from ..store.format import FORMAT_VERSION, Maps, Settings
 
-
-class Block(NamedTuple):
-    fingerprints: np.ndarray
-    counts: np.ndarray  # (images, levels)
-    bounds: np.ndarray  # of the chunks in `data`
-    data: np.ndarray
+_COUNT = struct.Struct("<I")
+_ENTRY = np.dtype([("fingerprint", "<u8"), ("length", "<i8"), ("checksum", "<u8")])
+_WINDOW = 32 << 20  # bytes of records that are read together
 
 
-def write_block(folder: Path, finished: dict[int, Maps]) -> None:
-    chunks = [chunk for maps in finished.values() for chunk in maps.chunks]
-    block = Block(
-        np.array(list(finished), np.uint64),
-        np.array([maps.counts for maps in finished.values()]),
-        np.cumsum([0, *map(len, chunks)]),
-        np.frombuffer(b"".join(chunks), np.uint8),
-    )
+def write_block(folder: Path, finished: Mapping[int, Maps]) -> None:
+    records = [_to_record(maps) for maps in finished.values()]
+    checksums = map(xxhash.xxh3_64_intdigest, records)
+    entries = np.array(list(zip(finished, map(len, records), checksums, strict=True)), _ENTRY)
+    block = b"".join([_COUNT.pack(len(entries)), entries.tobytes(), *records])
     draft = folder / f"{uuid.uuid4().hex}.tmp"
-    with draft.open("wb") as file:
-        np.savez(file, **block._asdict())
-    draft.rename(draft.with_suffix(".npz"))
+    draft.write_bytes(block)
+    draft.replace(folder / f"{xxhash.xxh3_64_hexdigest(block)}.block")
 
 
-def _read_block(path: Path) -> Block:
-    with path.open("rb") as file, np.load(file) as arrays:
-        return Block(*(arrays[name] for name in Block._fields))
+def _to_record(maps: Maps) -> bytes:
+    numbers = len(maps.chunks), *map(len, maps.chunks), *maps.counts
+    return b"".join([struct.pack(f"<{len(numbers)}I", *numbers), *maps.chunks])
+
+
+def _from_record(record: bytes, levels: int) -> Maps:
+    (chunks,) = _COUNT.unpack_from(record)
+    numbers = struct.unpack_from(f"<{chunks + levels}I", record, _COUNT.size)
+    bounds = accumulate(numbers[:chunks], initial=_COUNT.size * (1 + len(numbers)))
+    return Maps([record[start:end] for start, end in pairwise(bounds)], numbers[chunks:])
 
 
 class Parts:
+    """The blocks for one output and one set of settings."""
+
     def __init__(self, output: Path, settings: Settings) -> None:
-        recipe = settings.size, settings.q_values, settings.compactness, settings.backend
-        name = xxhash.xxh64_hexdigest(repr((FORMAT_VERSION, *recipe)).encode())
+        name = xxhash.xxh64_hexdigest(repr((FORMAT_VERSION, settings.level_seeds)).encode())
         self.folder = output.with_name(f"{output.name}.parts") / name
-        self.bytes = 0
-        self._paths: list[Path] = []
-        self._fingerprints: list[np.ndarray] = []
+        self._levels = len(settings.q_values)
+        self._blocks: dict[Path, np.ndarray] = {}  # each one's entries
+
+    def _entries(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, _ENTRY), *self._blocks.values()])
 
     @property
     def fingerprints(self) -> np.ndarray:
         """Those of the blocks scanned so far."""
-        return np.concatenate([np.empty(0, np.uint64), *self._fingerprints])
+        return self._entries()["fingerprint"]
+
+    @property
+    def bytes(self) -> int:
+        return int(self._entries()["length"].sum())
 
     def begin(self) -> None:
         """Take up an interrupted build's blocks, and clear away its drafts."""
-        self.keep_only_blocks()
+        self.tidy()
         self.folder.mkdir(parents=True, exist_ok=True)
         self.scan()
 
     def scan(self) -> None:
         """Take in new blocks. One that a power cut or a bad disk has spoiled is deleted."""
-        for path in set(self.folder.glob("*.npz")).difference(self._paths):
-            try:
-                block = _read_block(path)
-            except (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError):
+        for path in set(self.folder.glob("*.block")).difference(self._blocks):
+            block = path.read_bytes()
+            if xxhash.xxh3_64_hexdigest(block) == path.stem:
+                (count,) = _COUNT.unpack_from(block)
+                self._blocks[path] = np.frombuffer(block, _ENTRY, count, _COUNT.size).copy()
+            else:
                 path.unlink()
-                continue
-            self._paths.append(path)
-            self._fingerprints.append(block.fingerprints)
-            self.bytes += len(block.data)
 
-    def reader(self) -> "PartsReader":
-        return PartsReader(self._paths, self._fingerprints)
+    def read(self, positions: np.ndarray) -> Iterator[Maps]:
+        """The maps at these positions of `fingerprints`, as quickly in any order."""
+        paths, entries = list(self._blocks), self._entries()[positions]
+        places = [
+            (number, offset)
+            for number, block in enumerate(self._blocks.values())
+            for offset in accumulate(
+                block["length"][:-1].tolist(), initial=_COUNT.size + block.nbytes
+            )
+        ]
+        windows = np.flatnonzero(np.diff(entries["length"].cumsum() // _WINDOW)) + 1
+        for wanted, window in zip(
+            *(np.split(a, windows) for a in (positions, entries)), strict=True
+        ):
+            records: dict[int, bytes] = {}
+            in_file_order = sorted(zip(wanted.tolist(), window.tolist(), strict=True))
+            for number, group in groupby(in_file_order, lambda item: places[item[0]][0]):
+                with paths[number].open("rb") as file:
+                    for position, (_, length, checksum) in group:
+                        file.seek(places[position][1])
+                        records[position] = file.read(length)
+                        if xxhash.xxh3_64_intdigest(records[position]) != checksum:
+                            raise OcCaMixError(f"{paths[number]} is damaged. Run the build again.")
+            for position in wanted.tolist():
+                yield _from_record(records[position], self._levels)
 
-    def remove(self, *, other_settings_too: bool) -> None:
-        shutil.rmtree(self.folder.parent if other_settings_too else self.folder, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            self.folder.parent.rmdir()
+    def remove_stored(self, stored: np.ndarray) -> None:
+        """Delete the blocks that hold nothing but these fingerprints' maps."""
+        is_stored, start = np.isin(self.fingerprints, stored), 0
+        for path, entries in self._blocks.items():
+            if is_stored[start : (start := start + len(entries))].all():
+                path.unlink(missing_ok=True)
 
-    def keep_only_blocks(self) -> None:
+    def remove_all(self) -> None:
+        """Delete every block, with those of other settings."""
+        shutil.rmtree(self.folder.parent, ignore_errors=True)
+
+    def tidy(self) -> None:
         """Free the space that drafts take, and leave no empty folder."""
         for draft in self.folder.glob("*.tmp"):
-            draft.unlink(missing_ok=True)
-        if not any(self.folder.glob("*.npz")):
-            self.remove(other_settings_too=False)
-
-
-class PartsReader:
-    """Reads maps by their position in `Parts.fingerprints`."""
-
-    def __init__(self, paths: list[Path], fingerprints: list[np.ndarray]) -> None:
-        self._paths = paths
-        self._starts = np.cumsum([0, *map(len, fingerprints)])
-        self._read = lru_cache(maxsize=8)(_read_block)
-
-    def maps(self, position: int) -> Maps:
-        number = self._starts.searchsorted(position, "right") - 1
-        try:
-            block = self._read(self._paths[number])
-        except zipfile.BadZipFile as error:
-            raise OcCaMixError(f"{self._paths[number]} is damaged. Run the build again.") from error
-        row, levels = position - self._starts[number], block.counts.shape[1]
-        bounds = block.bounds[row * levels : (row + 1) * levels + 1].tolist()
-        data = block.data.data
-        return Maps([bytes(data[a:b]) for a, b in pairwise(bounds)], block.counts[row])
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        for folder in self.folder, self.folder.parent:
+            with contextlib.suppress(OSError):
+                folder.rmdir()

@@ -1,94 +1,154 @@
-"""Spread a job over this machine's cores, or over a Dask cluster."""
+"""Run a job in this process, on this machine's cores, or on a Dask cluster."""
 
 import atexit
 import contextlib
 import gc
+import multiprocessing
 import os
 import signal
+import sys
+import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import as_completed
 from concurrent.futures.process import BrokenProcessPool
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import joblib
 import numpy as np
+from joblib.externals.loky import ProcessPoolExecutor
 
 from ..errors import OcCaMixError
-from .worker import Done, Job, run_saved
+from ..options import option
+from .transfer import run_saved, save_job, unload
+from .worker import Claims, Done, Job
+
+Runner = Callable[[Job], Iterator[Done]]  # yields the job's ranges as they finish
 
 _TASK_PIXELS = 60e6  # of maps: about a second of work
 _IMAGE_OVERHEAD = 20e3  # reading one image costs at least as much as this many
 _TASKS_PER_WORKER = 32  # so that workers finish together
+_LEAST_CLUSTER = 16  # workers to plan for, as more may join
+_WAIT_FOR_A_WORKER = 3600  # seconds
+_THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+_CARRY_ON = "Finished work is kept, and the same build carries on."
 
 
-def run(job: Job, count: int, workers: int, scheduler: str | None) -> Iterator[Done]:
-    """Do the first `count` images, yielding ranges as they finish."""
-    with _backend(scheduler) as cluster_size:
-        workers = cluster_size or min(workers, count)
-        per_image = job.settings.size**2 * len(job.settings.q_values) + _IMAGE_OVERHEAD
-        step = max(1, int(min(_TASK_PIXELS / per_image, count / workers / _TASKS_PER_WORKER)))
-        tasks = (range(start, min(start + step, count)) for start in range(0, count, step))
-        if workers == 1 and not scheduler:
-            yield from map(job.run, tasks)
-            return
-        path = job.save()
-        # The path is new each time, so joblib starts fresh workers, in today's directory.
-        local = {"initializer": _start_worker, "initargs": (os.getpid(), path)}
-        options: dict[str, Any] = {"n_jobs": -1} if scheduler else {"n_jobs": workers, **local}
-        parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1, **options)
-        try:
-            yield from parallel(joblib.delayed(run_saved)(path, indices) for indices in tasks)
-        except BrokenProcessPool as error:
-            raise OcCaMixError(
-                "A worker process died; if memory ran out, use fewer --workers. "
-                "Finished work is kept, and the same command carries on."
-            ) from error
-        path.unlink()
+def open_pool(
+    workers: int, scheduler: str | None, *, load_kernel: bool
+) -> contextlib.AbstractContextManager[Runner]:
+    """Local workers start at once, with `load_kernel` if they will need it, and end on exit."""
+    if scheduler is not None:
+        return _cluster(scheduler)
+    if workers == 1 or multiprocessing.current_process().daemon:  # a daemon can have no children
+        return contextlib.nullcontext(_run_here)
+    return _processes(workers, load_kernel)
+
+
+def _tasks(job: Job, workers: int) -> list[range]:
+    per_image = job.settings.size**2 * len(job.settings.q_values) + _IMAGE_OVERHEAD
+    step = max(1, int(min(_TASK_PIXELS / per_image, job.count / workers / _TASKS_PER_WORKER)))
+    return [range(start, min(start + step, job.count)) for start in range(0, job.count, step)]
+
+
+def _run_here(job: Job) -> Iterator[Done]:
+    claims = Claims(Claims.empty_table(job.count))
+    return (job.run(indices, claims) for indices in _tasks(job, 1))
 
 
 @contextlib.contextmanager
-def _backend(scheduler: str | None) -> Iterator[int | None]:
-    """Make the cluster joblib's backend, and give its number of threads; None without one."""
-    if scheduler is None:
-        yield None
-        return
+def _processes(workers: int, load_kernel: bool) -> Iterator[Runner]:
+    with contextlib.ExitStack() as scratch:
+        executor = ProcessPoolExecutor(
+            workers,
+            initializer=_start_worker,
+            initargs=(os.getpid(), load_kernel),
+            env={name: os.environ.get(name, "1") for name in _THREAD_LIMITS},
+        )
+
+        def run(job: Job) -> Iterator[Done]:
+            folder = job.folder or Path(scratch.enter_context(tempfile.TemporaryDirectory()))
+            path = save_job(job, folder, share_claims=True)
+            futures = [executor.submit(run_saved, path, task) for task in _tasks(job, workers)]
+            yield from (future.result() for future in as_completed(futures))
+            executor.shutdown()
+
+        try:
+            executor.submit(os.getpid)  # the first task starts the processes
+            yield run
+        except BrokenProcessPool as error:
+            raise OcCaMixError(
+                f"A worker process died; if memory ran out, use fewer with {option('workers')}. "
+                + _CARRY_ON
+            ) from error
+        finally:
+            executor.shutdown(kill_workers=True)
+
+
+@contextlib.contextmanager
+def _cluster(scheduler: str) -> Iterator[Runner]:
     try:
-        from distributed import Client, KilledWorker
+        import distributed
     except ImportError as error:
         raise OcCaMixError(
-            "--scheduler needs Dask, which is not installed. Run: pip install 'dask[distributed]'"
+            f"{option('scheduler')} needs Dask, which is not installed. "
+            "Run: pip install 'dask[distributed]'"
         ) from error
     try:
-        client = Client(scheduler, timeout=10)
+        client = distributed.Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OcCaMixError(
             f"Expected a Dask scheduler at {scheduler}, but could not connect: {error}. "
             "Start one with `dask scheduler` and give the address that it prints."
         ) from error
-    with client, joblib.parallel_config(backend="dask", wait_for_workers_timeout=3600):
+
+    def run(job: Job) -> Iterator[Done]:
+        assert job.folder is not None
         try:
-            yield max(1, sum(client.nthreads().values()))
-        except KilledWorker as error:
+            client.wait_for_workers(1, _WAIT_FOR_A_WORKER)
+        except TimeoutError as error:
             raise OcCaMixError(
-                "Several workers died on the same images; give them more memory. "
-                "Finished work is kept, and the same command carries on."
+                f"No worker joined {scheduler} within an hour. "
+                f"Start some with `dask worker {scheduler}`."
             ) from error
+        path = save_job(job, job.folder, share_claims=False)
+        tasks = _tasks(job, max(_LEAST_CLUSTER, sum(client.nthreads().values())))
+        # All are submitted now, and the scheduler shares them among whichever workers it has.
+        futures = client.map(run_saved, [path] * len(tasks), tasks, pure=False)
+        try:
+            for _, done in distributed.as_completed(futures, with_results=True, loop=client.loop):
+                yield done
+        except distributed.KilledWorker as error:
+            raise OcCaMixError(
+                f"Several workers died on the same images; give them more memory. {_CARRY_ON}"
+            ) from error
+        client.run(unload, on_error="ignore")
+
+    with client:
+        yield run
 
 
-def _start_worker(parent: int, job: Path) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _start_worker(parent: int, load_kernel: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     # Once glibc has freed a large block it keeps smaller ones, and need not fault in each image's.
     np.empty(30 << 20, np.uint8)
     # Collecting among Numba's many objects would take much of a worker's start and exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if load_kernel:
+        import_module("..segment.kernel", __package__)
 
-    def watch() -> None:
+
+def _exit_with(parent: int) -> None:
+    if sys.platform == "win32":  # where an orphan keeps its parent's id
+        import _winapi
+
+        with contextlib.suppress(OSError):  # it has gone already
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+            _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+    else:
         while os.getppid() == parent:
             time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    os._exit(1)

@@ -1,71 +1,160 @@
 """Turn a build's options into settings, filling in defaults and refusing what cannot work."""
 
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
+from ..adapters.protocols import Transform
 from ..adapters.samples import Samples
 from ..errors import OcCaMixError
 from ..limits import MAX_CANVAS, MAX_Q
+from ..options import option
 from ..pixels import fingerprint
-from ..readers.catalogue import preset_for
+from ..readers.catalogue import PRESETS, preset_for
 from ..segment import check_options
-from ..segment.levels import plan_levels
+from ..segment.levels import Aspect, plan_levels
 from ..store.format import Settings
 from ..validation import checked_q_range, whole_number
 
 DEFAULT_LEVELS = 16
+DEFAULT_COMPACTNESS = 10.0
 LARGEST_DEFAULT_SIZE = 256
+_PLANNING_IMAGES, _PLANNING_PIXELS = 32, 50e6
+# Their recipes resize every image to a square. The others crop, which keeps proportions.
+_SQUARE_PRESETS = PRESETS.keys() - {"dogs"}
+
+
+class Options(NamedTuple):
+    """The options of `build_cache` that decide the maps. None means not given."""
+
+    q_range: tuple[int, int] | None = None
+    q_values: Iterable[int] | None = None
+    levels: int | Literal["all"] | None = None
+    size: int | None = None
+    aspect: Aspect | None = None
+    min_crop: float | None = None
+    compactness: float | None = None
+    backend: str | None = None
+
+    def filled_from(self, defaults: "Options") -> "Options":
+        unset = [name for name in self._fields if getattr(self, name) is None]
+        return self._replace(**{name: getattr(defaults, name) for name in unset})
 
 
 def choose_settings(
-    samples: Samples,
-    earlier_size: int | None,
-    *,
-    q_range: tuple[int, int] | None,
-    q_values: Iterable[int] | None,
-    levels: int | Literal["all"] | None,
-    size: int | None,
-    min_crop: float | None,
-    compactness: float,
-    backend: str,
-) -> Settings:
-    preset = preset_for(samples.source)
-    check_options(compactness, backend)
-    if size is None:
-        size = preset.size or earlier_size or _own_size(samples)
-    size = whole_number("the canvas size", size, 1, MAX_CANVAS)
+    samples: Samples, given: Options, existing: Settings | None, transform: Transform | None
+) -> tuple[Settings, dict[str, object]]:
+    """The settings, and those of them that were planned from the transform.
 
-    if q_values is not None:
-        if (q_range, levels, min_crop) != (None, None, None):
-            raise OcCaMixError(
-                "--q-values are stored as given, so they cannot go with --q-range, --levels or "
-                "--min-crop. Leave out one or the other."
-            )
-        stored = tuple(sorted({whole_number("each q", q, 1, MAX_Q) for q in q_values}))
-        if not stored:
-            raise OcCaMixError("Expected at least one q value, but found none.")
-        return Settings(size, stored, (stored[0], stored[-1]), 1.0, float(compactness), backend)
-
-    q_range = checked_q_range(preset.q_range if q_range is None else q_range)
-    min_crop = preset.min_crop if min_crop is None else min_crop
-    if not (isinstance(min_crop, Real) and 0 < min_crop <= 1):
+    What is not given comes from the existing cache, or else the transform, or else the preset.
+    """
+    if given.q_values is not None and any(
+        value is not None for value in (given.q_range, given.levels, given.min_crop)
+    ):
         raise OcCaMixError(
-            f"Expected --min-crop as a share above 0 and up to 1, but found {min_crop!r}."
+            f"The values of {option('q_values')} are stored as given, so they cannot go with "
+            f"{option('q_range')}, {option('levels')} or {option('min_crop')}. "
+            "Leave out one or the other."
         )
-    levels = DEFAULT_LEVELS if levels is None else levels
-    most = None if levels == "all" else whole_number("--levels, if not 'all',", levels)
-    stored = plan_levels(size, q_range, min_crop, most)
-    return Settings(size, stored, q_range, float(min_crop), float(compactness), backend)
+    if transform is not None and not callable(transform):
+        raise OcCaMixError(
+            f"Expected a callable transform, but found {type(transform).__name__}. "
+            "Put a list of steps in torchvision's Compose."
+        )
+    if existing:
+        return _like_existing(given, existing), {}
+
+    plannable = ["aspect", "size"] + ["min_crop"] * (given.q_values is None)
+    unset = [name for name in plannable if getattr(given, name) is None]
+    plan = _plan(samples, transform) if unset else Options()
+    planned = {name: getattr(plan, name) for name in unset if getattr(plan, name) is not None}
+
+    preset = preset_for(samples.source)
+    is_square = samples.source is not None and samples.source.name in _SQUARE_PRESETS
+    defaults = Options(
+        q_range=preset.q_range,
+        size=preset.size,
+        aspect="square" if is_square else "keep",
+        min_crop=preset.min_crop,
+        compactness=DEFAULT_COMPACTNESS,
+        backend="numba",
+    )
+    options = given.filled_from(plan).filled_from(defaults)
+    if options.size is None:
+        options = options._replace(size=_own_size(samples, options.aspect))
+    return _checked(options), planned
 
 
-def _own_size(samples: Samples) -> int:
+def _like_existing(given: Options, existing: Settings) -> Settings:
+    stored = Options(**{name: getattr(existing, name, None) for name in Options._fields})
+    settings = _checked(given.filled_from(stored._replace(q_values=None)))
+    same_range = (settings.q_range, settings.min_crop) == (existing.q_range, existing.min_crop)
+    if same_range and given.q_values is None and given.levels is None:
+        return replace(settings, q_values=existing.q_values)
+    return settings
+
+
+def _plan(samples: Samples, transform: Transform | None) -> Options:
+    """What suits the dataset's own transforms followed by `transform`; empty if unknown."""
+    first = next(samples.spread(_PLANNING_IMAGES), None)
+    if first is None:
+        return Options()
+    transforms = samples.read(first[0])[2]
+    if transform is not None and transform not in transforms:
+        transforms += (transform,)
+    if not transforms:
+        return Options()
+    from ..planning import plan  # imports torch
+
+    most = min(_PLANNING_IMAGES, max(4, int(_PLANNING_PIXELS / math.prod(first[1].size))))
+    chosen = plan(transforms, [image for _, image in samples.spread(most)] or [first[1]])
+    if chosen is None:
+        return Options()
+    return Options(size=chosen.size, aspect=chosen.aspect, min_crop=chosen.min_crop)
+
+
+def _own_size(samples: Samples, aspect: Aspect | None) -> int:
+    """The size at which a sample of the images lose no detail, up to a limit."""
     size = 0
     for _, image in samples.spread(16):
-        size = max(size, *image.size)
-        if size >= LARGEST_DEFAULT_SIZE:
+        own = max(image.size) if aspect == "square" else round(math.sqrt(math.prod(image.size)))
+        if (size := max(size, own)) >= LARGEST_DEFAULT_SIZE:
             break
     return min(size or LARGEST_DEFAULT_SIZE, LARGEST_DEFAULT_SIZE)
+
+
+def _checked(options: Options) -> Settings:
+    """Settings from options whose defaults have been filled in."""
+    aspect, compactness, backend = options.aspect, options.compactness, options.backend
+    assert compactness is not None and backend is not None and options.q_range is not None
+    check_options(compactness, backend)
+    size = whole_number(option("size"), options.size, 1, MAX_CANVAS)
+    if aspect is None or aspect not in get_args(Aspect):
+        raise OcCaMixError(
+            f"Expected {option('aspect', 'keep')} or {option('aspect', 'square')}, "
+            f"but found {aspect!r}."
+        )
+
+    if options.q_values is not None:
+        values = options.q_values if isinstance(options.q_values, Iterable) else [options.q_values]
+        stored = tuple(sorted({whole_number("each q", q, 1, MAX_Q) for q in values}))
+        if not stored:
+            raise OcCaMixError(f"Expected at least one q in {option('q_values')}, but found none.")
+        q_range, min_crop = (stored[0], stored[-1]), 1.0
+    else:
+        if not (isinstance(options.min_crop, Real) and 0 < options.min_crop <= 1):
+            raise OcCaMixError(
+                f"Expected {option('min_crop')} to be a share above 0 and up to 1, "
+                f"but found {options.min_crop!r}."
+            )
+        q_range, min_crop = checked_q_range(options.q_range), float(options.min_crop)
+        levels = DEFAULT_LEVELS if options.levels is None else options.levels
+        name = f"{option('levels')}, if not 'all',"
+        most = None if levels == "all" else whole_number(name, levels)
+        stored = plan_levels(size, q_range, min_crop, most)
+    return Settings(size, stored, q_range, min_crop, float(compactness), backend, aspect)
 
 
 def refuse_random(samples: Samples, count: int) -> None:
@@ -78,8 +167,8 @@ def refuse_random(samples: Samples, count: int) -> None:
                 raise OcCaMixError(
                     f"Expected image {index} to be the same each time, but it changed: the "
                     "dataset augments at random, so nothing in its cache would ever match. Keep "
-                    "the augmentation in its `transform` attribute, which is taken over, or give "
-                    "it to SuperpixelDataset as transform=."
+                    "the augmentation in its `transform` attribute, which a build does not run, "
+                    "or build from the dataset without its augmentation."
                 )
         pixels += image.width * image.height
         if pixels > 8e6:  # large photographs take too long to decode this often

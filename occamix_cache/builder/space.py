@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from ..adapters.samples import Samples
 from ..errors import OcCaMixError
-from ..store.format import Settings
+from ..options import option
+from ..store.format import Settings, pack
 from ..text import format_bytes
 from .worker import segment_image
 
 _SAMPLE_PIXELS = 40e6  # of maps
 _BYTES_PER_MAP = 18  # its entries in HDF5's index and in the table of counts
-_BYTES_PER_ROW = 32
+_BYTES_PER_ROW = 44
 _BYTES_PER_FILE = 8000
 _SECONDS_TO_WRITE_A_MAP = 1e-5
 
@@ -34,7 +35,8 @@ def estimate(samples: Samples, settings: Settings, count: int, workers: int) -> 
     most = min(200, max(8, int(_SAMPLE_PIXELS / settings.size**2 / levels)))
     sizes, times = [], [time.perf_counter()]
     for _, image in samples.spread(most, count):
-        sizes.append(sum(map(len, segment_image(image, settings).chunks)))
+        chunks = pack(segment_image(image, settings), 0, settings).chunks
+        sizes.append(sum(map(len, chunks)))
         times.append(time.perf_counter())
     if not sizes:
         samples.decode(0)  # raises, with the reason
@@ -52,8 +54,9 @@ def require_space(output: Path, needed: float) -> None:
     if needed > (free := free_space(output)):
         raise OcCaMixError(
             f"The build needs about {format_bytes(needed)} more in {output.parent}, but only "
-            f"{format_bytes(free)} is free. Free some space or choose another --output; fewer "
-            "--levels or a smaller --size need less. Any finished work is kept."
+            f"{format_bytes(free)} is free. Free some space or choose another {option('path')}; "
+            f"lower values of {option('levels')} and {option('size')} need less. "
+            "Any finished work is kept."
         )
 
 
@@ -61,7 +64,7 @@ def require_space_to_start(
     output: Path, samples: Samples, settings: Settings, count: int, new: int, saved: int
 ) -> None:
     """Maps are on the disk twice for a moment: in blocks, of which `saved` bytes exist, and in
-    the assembled file. `new` of the `count` images are not in an earlier cache."""
+    the assembled file. `new` of the `count` images are not in an existing cache."""
     uncompressed = len(settings.q_values) * (settings.size**2 * settings.dtype.itemsize + 100)
     if new and 2 * count * uncompressed + _BYTES_PER_FILE > free_space(output):
         size = estimate(samples, settings, count, 1).bytes

@@ -1,120 +1,100 @@
 """The work on one range of a dataset: decode, fingerprint, segment what is new, and save it."""
 
-import mmap
-import pickle
+import errno
+import os
 import time
-import uuid
+from bisect import bisect_left
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import cloudpickle
 import numpy as np
 from PIL import Image
 
 from ..adapters.samples import Samples
-from ..errors import OcCaMixError, UnreadableImageError
-from ..pixels import fingerprint, to_canvas
+from ..errors import UnreadableImageError
+from ..pixels import fingerprint, size_of, to_canvas
 from ..segment import slic
 from ..store.format import Maps, Settings, pack
 from .parts import write_block
 
 SAVE_EVERY = 1.0  # seconds
+ROW = np.dtype([("fingerprint", "u8"), ("target", "i8"), ("image_size", "u4", 2)])
 
 
 class Done(NamedTuple):
     """What was read from a range. The maps go to the disk, so a slow disk holds the worker back."""
 
     indices: range
-    fingerprints: np.ndarray
-    targets: np.ndarray
+    rows: np.ndarray  # of ROW
     skipped: dict[int, str]
 
 
-def segment_image(image: Image.Image, settings: Settings) -> Maps:
-    canvas = to_canvas(image, (settings.size, settings.size))
-    options = {"compactness": settings.compactness, "backend": settings.backend}
-    return pack(slic(canvas, settings.q_values, **options), settings.dtype)  # type: ignore[arg-type]
+def segment_image(image: Image.Image, settings: Settings) -> np.ndarray:
+    """`(levels, height, width)` labels on the image's canvas."""
+    canvas = to_canvas(image, settings.canvas(size_of(image)))
+    return slic(
+        canvas, settings.q_values, compactness=settings.compactness, backend=settings.backend
+    )
+
+
+class Claims:
+    """A hash set of the images that some worker has begun, so that a repeat is not segmented.
+
+    Workers on one machine map the same table. It has no lock: a race only repeats some work.
+    """
+
+    def __init__(self, table: np.ndarray) -> None:
+        self._table = table.data
+
+    @staticmethod
+    def empty_table(images: int) -> np.ndarray:
+        return np.zeros(2 * images + 1, np.uint64)
+
+    def claim(self, fingerprint: int) -> bool:
+        """Whether this is the first claim on the image."""
+        table = self._table
+        slot = fingerprint % len(table)
+        while (found := table[slot]) and found != fingerprint:
+            slot = (slot + 1) % len(table)
+        table[slot] = fingerprint
+        return not found
 
 
 @dataclass
 class Job:
     samples: Samples
+    count: int  # the first so many are built
     settings: Settings
     known: np.ndarray  # sorted fingerprints that need no work
-    folder: Path
+    folder: Path | None  # for blocks; None if the output cannot be written
     skip_unreadable: bool
 
-    def run(self, indices: range) -> Done:
-        done = Done(
-            indices, np.zeros(len(indices), np.uint64), np.zeros(len(indices), np.int64), {}
-        )
+    def run(self, indices: range, claims: Claims) -> Done:
+        rows, skipped, known = np.zeros(len(indices), ROW), {}, self.known.data
         finished: dict[int, Maps] = {}
         saved_at = time.monotonic()
         try:
             for at, index in enumerate(indices):
                 try:
-                    image, done.targets[at] = self.samples.decode(index)
+                    image, target = self.samples.decode(index)
                 except UnreadableImageError as error:
                     if not self.skip_unreadable:
                         raise
-                    done.skipped[index] = str(error)
+                    skipped[index] = str(error)
                     continue
-                done.fingerprints[at] = mark = fingerprint(image)
-                if not self._is_known(np.uint64(mark)):
-                    finished[mark] = segment_image(image, self.settings)
-                if finished and time.monotonic() - saved_at > SAVE_EVERY:
+                digest = fingerprint(image)
+                rows[at] = digest, target, size_of(image)
+                place = bisect_left(known, digest)
+                if (place < len(known) and known[place] == digest) or not claims.claim(digest):
+                    continue
+                if self.folder is None:
+                    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+                finished[digest] = pack(segment_image(image, self.settings), digest, self.settings)
+                if time.monotonic() - saved_at > SAVE_EVERY:
                     write_block(self.folder, finished)
                     finished, saved_at = {}, time.monotonic()
         finally:
-            if finished:
+            if finished and self.folder:
                 write_block(self.folder, finished)
-        return done
-
-    def _is_known(self, mark: np.uint64) -> bool:
-        at = self.known.searchsorted(mark)
-        return bool(at < len(self.known) and self.known[at] == mark)
-
-    def save(self) -> Path:
-        """Write the job once for all workers, with its arrays apart so that they can be shared."""
-        buffers: list[pickle.PickleBuffer] = []
-        try:
-            job = cloudpickle.dumps(self, protocol=5, buffer_callback=buffers.append)
-        except (pickle.PickleError, TypeError, AttributeError) as error:
-            raise OcCaMixError(
-                f"Expected a dataset that can be sent to worker processes, but pickling it "
-                f"failed: {error}. Have it open its files on first use, or use --workers 1."
-            ) from error
-        path = self.folder / f"job-{uuid.uuid4().hex}.tmp"
-        with path.open("wb") as file:
-            pickle.dump((job, [buffer.raw().nbytes for buffer in buffers]), file)
-            for buffer in buffers:
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                file.write(buffer.raw())
-        return path
-
-
-_ALIGNMENT = 64
-
-
-def run_saved(path: Path, indices: range) -> Done:
-    return _load(path).run(indices)
-
-
-@lru_cache(maxsize=1)
-def _load(path: Path) -> Job:
-    try:
-        with path.open("rb") as file:
-            job, sizes = pickle.load(file)
-            end, buffers = file.tell(), []
-            shared = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        for size in sizes:
-            start = end + -end % _ALIGNMENT
-            buffers.append(shared[start : (end := start + size)])
-        return pickle.loads(job, buffers=buffers)
-    except (FileNotFoundError, ImportError) as error:
-        raise OcCaMixError(
-            f"A worker could not load the build: {error}. Workers must see the output folder and "
-            "the dataset at the same paths as this process, and be able to import the same code."
-        ) from error
+        return Done(indices, rows, skipped)

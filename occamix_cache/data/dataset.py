@@ -12,7 +12,7 @@ from ..adapters.samples import Samples
 from ..errors import CacheMissError, DamagedCacheError, OcCaMixError
 from ..segment import slic
 from ..segment.levels import canvas_q
-from ..store.reader import CacheLike, SuperpixelCache, as_cache
+from ..store.reader import CacheLike, CacheReader, as_cache
 from ..validation import checked_q_range
 from . import albumentations
 from .batch import Sample
@@ -139,7 +139,7 @@ class SuperpixelDataset(Dataset[Sample]):
         return labels
 
 
-def _stored_labels(cache: SuperpixelCache, row: int | None, trail: Trail, q: int) -> np.ndarray:
+def _stored_labels(cache: CacheReader, row: int | None, trail: Trail, q: int) -> np.ndarray:
     if step := trail.unfollowed:
         raise _Miss(
             step,
@@ -149,7 +149,7 @@ def _stored_labels(cache: SuperpixelCache, row: int | None, trail: Trail, q: int
     if row is None:
         raise _Miss("absent", f"it is not in {cache.path.name}. Build again to add new images.")
     wanted = canvas_q(q, max(trail.area, 1e-6), trail.padded)
-    level, mismatch = cache.level_for(wanted)
+    level, mismatch = cache.level_for(wanted, row)
     if mismatch > FARTHEST and not cache.q_values[0] <= wanted <= cache.q_values[-1]:
         raise _Miss(
             "level",
@@ -158,12 +158,12 @@ def _stored_labels(cache: SuperpixelCache, row: int | None, trail: Trail, q: int
             "wider --q-range or a smaller --min-crop.",
         )
     try:
-        return cache.read(row, level)[1]
+        return cache.read(row, level)
     except DamagedCacheError as error:
         raise _Miss("damaged", str(error)) from error
 
 
-def _check_is_for(samples: Samples, cache: SuperpixelCache) -> None:
+def _check_is_for(samples: Samples, cache: CacheReader) -> None:
     tried = 0
     for _, image in samples.spread(_PROBES):
         if cache.find(image) is not None:

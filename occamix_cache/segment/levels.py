@@ -1,18 +1,37 @@
-"""Which values of q a cache stores, and which of them serves a view."""
+"""The canvas that an image is segmented on, the values of q stored, and which serves a view."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
+from typing import Literal
 
 import numpy as np
 
 from ..limits import MAX_Q
 from .grids import seed_grid
 
+Aspect = Literal["keep", "square"]
+Shape = tuple[int, int]  # height, width
+
+LONGEST_SIDE = 4  # times `size`, which holds a 16:1 panorama at full resolution
+
 # A view's border cuts superpixels in two, which adds about this many rows and columns of them.
 _CUT_BY_BORDER = 0.85
 # Padding cuts them too, whereas live SLIC would merge slivers of it into its neighbours.
 _CUT_BY_PADDING = 0.18
+
+
+def canvas_for(image: Shape, size: int, aspect: Aspect) -> Shape:
+    """The shape that an image is resized to before SLIC. It has about `size` squared pixels."""
+    if aspect == "square":
+        return size, size
+    height, width = image
+    own_size = math.sqrt(height * width)
+    scale = 1 if abs(own_size - size) < 1 else size / own_size  # spare it a needless blur
+    scale = min(scale, LONGEST_SIDE * size / max(image))
+    return round(height * scale) or 1, round(width * scale) or 1
 
 
 def canvas_q(q: int, area: float, padded: bool = False) -> int:
@@ -30,10 +49,10 @@ def plan_levels(
     need finer maps, and padding or an expanding rotation needs coarser ones.
     """
     low = canvas_q(q_range[0], 2 - min_crop)
-    high = min(MAX_Q, max(q_range[1], canvas_q(q_range[1], min_crop)))
-    chosen = _one_for_each_grid(size, range(low, high + 1))
+    high = min(MAX_Q, max(q_range[1], canvas_q(q_range[1], max(min_crop, 1e-9))))
     if most == 1:
         return (round(math.sqrt(q_range[0] * q_range[1])),)
+    chosen = _one_for_each_grid(size, range(low, high + 1))
     if most is not None and len(chosen) > most:
         chosen = _one_for_each_grid(size, [round(q) for q in np.geomspace(low, high, most)])
     return (low, *chosen[1:-1], high) if len(chosen) > 1 else tuple(chosen)
@@ -44,18 +63,25 @@ def _one_for_each_grid(size: int, q_values: Sequence[int]) -> list[int]:
     return [group[len(group) // 2] for group in groups]
 
 
-def nearest_level(size: int, q_values: Sequence[int], q: int) -> tuple[int, float]:
+@lru_cache(maxsize=16384)
+def nearest_level(canvas: Shape, q_values: tuple[int, ...], q: int) -> tuple[int, float]:
     """The level for `q`, and how many times too fine or too coarse it is.
 
-    A level with the seed grid of `q` is the very map that `q` gives, so it comes first.
+    A level with the seed grid of `q` is the very map that `q` gives, so it comes first. Grids get
+    finer as q grows, so only the two levels around `q` can have it.
     """
-    grid = seed_grid(size, size, q)
-    differs = [seed_grid(size, size, stored) != grid for stored in q_values]
-    level = min(range(len(q_values)), key=lambda k: (differs[k], abs(q_values[k] - q)))
-    return level, max(q / q_values[level], q_values[level] / q) if differs[level] else 1.0
+    above = bisect_left(q_values, q)
+    around = range(max(above - 1, 0), min(above + 1, len(q_values)))
+    nearest_first = sorted(around, key=lambda level: abs(q_values[level] - q))
+    grid = seed_grid(*canvas, q)
+    for level in nearest_first:
+        if seed_grid(*canvas, q_values[level]) == grid:
+            return level, 1.0
+    stored = q_values[nearest_first[0]]
+    return nearest_first[0], max(q / stored, stored / q)
 
 
 def most_labels(size: int, q: int) -> int:
-    """No map has more superpixels than this, since each is at least half the mean size."""
+    """No square map has more superpixels than this, since each is at least half the mean size."""
     grid = seed_grid(size, size, q)
     return size * size // max(1, int(0.5 * size * size / (grid.rows * grid.columns))) + 1

@@ -1,53 +1,59 @@
-"""Read a map's compressed bytes."""
+"""Read a chunk's stored bytes."""
 
 import contextlib
-import os
 from array import array
-from typing import Any
 
 import h5py
 
-from .handle import Handle
+from .file import SharedFile
+from .format import chunk_count
 
-# Listing an address takes about a microsecond, and saves some twenty of h5py's on every read.
-MOST_LISTED = 400_000
 # Beside a tiny image's transform even one system call shows, so those maps are kept in memory.
 TINY_CANVAS = 64
 MOST_IN_MEMORY = 128 << 20  # bytes
 
 
 class Chunks:
-    def __init__(self, labels: h5py.Dataset, handle: Handle) -> None:
-        self._labels, self._handle = labels.id, handle
-        self._rows, self._levels, self._side, _ = labels.shape
-        self._memory = b""
-        self.addresses: array[int] | None = None  # flat (row, level, size or offset)
+    def __init__(self, labels: h5py.Dataset, file: SharedFile) -> None:
+        self._labels, self._file = labels.id, file
+        rows, self._levels, height, width = labels.shape
+        self._size = labels.chunks[-1]
+        self._parts = chunk_count((height, width), self._size)  # of the longest map
+        self.count = rows * self._levels * self._parts
+        self.memory = b""
+        self.addresses: array[int] | None = None  # flat (row, level, part, length or offset)
 
-    def read(self, row: int, level: int) -> bytes:
-        if self.addresses and 0 <= row < self._rows and 0 <= level < self._levels:
-            at = 2 * (row * self._levels + level)
-            size, start = self.addresses[at], self.addresses[at + 1]
-            if self._memory:
-                return self._memory[start : start + size]
-            return os.pread(self._handle.descriptor, size, start)
-        return self._labels.read_direct_chunk((row, level, 0, 0))[1]
+    def read(self, row: int, level: int, part: int, tall: bool) -> bytes:
+        """Part `part` of a map, counted downwards if it is `tall` and otherwise to the right."""
+        if self.addresses:
+            at = 2 * ((row * self._levels + level) * self._parts + part)
+            length, offset = self.addresses[at], self.addresses[at + 1]
+            if self.memory:
+                return self.memory[offset : offset + length]
+            return self._file.read_at(offset, length)
+        start = part * self._size
+        corner = (row, level, start, 0) if tall else (row, level, 0, start)
+        return self._labels.read_direct_chunk(corner)[1]
 
     def list_addresses(self) -> None:
-        """Ask HDF5 once where every map lies, unless that would be a long wait."""
-        count = self._rows * self._levels
-        if self.addresses or count > MOST_LISTED:
+        """Ask HDF5 once where every chunk lies."""
+        if self.addresses:
             return
-        addresses = array("q", [0, 0]) * count
+        addresses = array("q", [0, 0]) * self.count
+        levels, parts, size = self._levels, self._parts, self._size
 
-        def note(chunk: Any) -> None:
-            at = 2 * (chunk.chunk_offset[0] * self._levels + chunk.chunk_offset[1])
-            addresses[at], addresses[at + 1] = chunk.size, chunk.byte_offset
+        def record(chunk: h5py.h5d.StoreInfo) -> None:
+            (row, level, top, left), _, offset, length = chunk
+            at = 2 * ((row * levels + level) * parts + (top + left) // size)
+            addresses[at], addresses[at + 1] = length, offset
 
         with contextlib.suppress(OSError, RuntimeError):  # h5py can still read the sound parts
-            self._labels.chunk_iter(note)
-            self.addresses = addresses
-            if self._side <= TINY_CANVAS and self._handle.size <= MOST_IN_MEMORY:
-                self._memory = os.pread(self._handle.descriptor, self._handle.size, 0)
+            self._labels.chunk_iter(record)
+            memory = b""
+            if size <= TINY_CANVAS and self._file.stamp.size <= MOST_IN_MEMORY:
+                memory = self._file.read_at(0, self._file.stamp.size)
+            if not self._file.was_written_to():
+                self.addresses, self.memory = addresses, memory
 
-    def forget(self) -> None:
-        self.addresses, self._memory = None, b""
+    def release(self) -> None:
+        self.addresses, self.memory = None, b""

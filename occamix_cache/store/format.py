@@ -1,4 +1,7 @@
-"""What a cache records about itself, and how one map becomes one chunk."""
+"""What a cache records about itself, and how a map becomes chunks.
+
+A chunk is `size` by `size` labels. A map that is longer than that takes several, in a line.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +10,14 @@ from typing import NamedTuple
 
 import deflate
 import numpy as np
+import xxhash
 
-from ..segment.levels import most_labels
+from ..segment.levels import Aspect, Shape, canvas_for, most_labels
 
-FORMAT_VERSION = 1
-DEFLATE_LEVEL = 5  # 6 is an eighth smaller, and takes a third longer
+FORMAT_VERSION = 2
+DEFLATE_LEVEL = 5
+CHECKSUM_BYTES = 8
+NO_POSITION = -1  # of a row whose image has left the dataset
 
 
 @dataclass(frozen=True)
@@ -22,11 +28,23 @@ class Settings:
     min_crop: float
     compactness: float
     backend: str
+    aspect: Aspect = "square"
 
     @cached_property
     def dtype(self) -> np.dtype:
-        most = max(most_labels(self.size, q) for q in self.q_values)
-        return np.dtype("u1" if most <= 255 else "<u2")
+        fits_a_byte = self.aspect == "square" and all(
+            most_labels(self.size, q) <= 255 for q in self.q_values
+        )
+        return np.dtype("u1" if fits_a_byte else "<u2")
+
+    @cached_property
+    def level_seeds(self) -> tuple[int, ...]:
+        """For each level, a hash of everything but the image that decides its map."""
+        shared = f"{self.size} {self.aspect} {self.compactness!r} {self.backend} {self.dtype.name}"
+        return tuple(xxhash.xxh3_64_intdigest(f"{shared} {q}".encode()) for q in self.q_values)
+
+    def canvas(self, image: Shape) -> Shape:
+        return canvas_for(image, self.size, self.aspect)
 
 
 class Index(NamedTuple):
@@ -36,28 +54,57 @@ class Index(NamedTuple):
     keys: Sequence[str]
     targets: np.ndarray
     positions: np.ndarray  # in the dataset that was built from
+    image_sizes: np.ndarray  # (rows, 2), height and width; 0 where unknown
 
 
 class Maps(NamedTuple):
-    """One image's compressed maps, and the number of superpixels in each."""
+    """One image's chunks, level by level, and the number of superpixels at each level."""
 
     chunks: Sequence[bytes]
-    counts: np.ndarray
+    counts: Sequence[int]
 
 
-def pack(labels: np.ndarray, dtype: np.dtype) -> Maps:
-    """Compress `(levels, size, size)` labels as HDF5's deflate filter would."""
-    counts = labels.max(axis=(1, 2))
-    if labels.min() < 1 or counts.max() > np.iinfo(dtype).max:
-        raise OverflowError(f"labels from {labels.min()} to {counts.max()} do not fit {dtype}")
-    chunks = [bytes(deflate.zlib_compress(level, DEFLATE_LEVEL)) for level in labels.astype(dtype)]
+def chunk_count(canvas: Shape, size: int) -> int:
+    return -(-max(canvas) // size)
+
+
+def checksum(stream: bytes, fingerprint: int, level_seed: int, part: int) -> bytes:
+    """It follows a chunk's zlib stream, and matches for no other image, level or part of a map."""
+    return xxhash.xxh3_64_digest(stream, fingerprint ^ level_seed ^ part)
+
+
+def pack(labels: np.ndarray, fingerprint: int, settings: Settings) -> Maps:
+    """Compress an image's `(levels, height, width)` labels as HDF5's deflate filter would."""
+    size, (levels, height, width) = settings.size, labels.shape
+    counts = labels.reshape(levels, -1).max(axis=1).tolist()
+    if max(counts) > np.iinfo(settings.dtype).max:
+        raise OverflowError(f"labels up to {max(counts)} do not fit {settings.dtype}")
+    parts = chunk_count((height, width), size)
+    padded = np.zeros((levels, parts, size, size), settings.dtype)
+    for part in range(parts):
+        span = slice(part * size, (part + 1) * size)
+        piece = labels[:, span] if height > width else labels[:, :, span]
+        padded[:, part, : piece.shape[1], : piece.shape[2]] = piece
+    chunks = []
+    for level, seed in zip(padded, settings.level_seeds, strict=True):
+        for part in range(parts):
+            stream = bytes(deflate.zlib_compress(level[part], DEFLATE_LEVEL))
+            chunks.append(stream + checksum(stream, fingerprint, seed, part))
     return Maps(chunks, counts)
 
 
-def unpack(chunk: bytes, size: int, dtype: np.dtype) -> np.ndarray:
-    """One map. Raises `deflate.DeflateError` or `TypeError` if the chunk is damaged."""
-    pixels = deflate.zlib_decompress(chunk, size * size * dtype.itemsize)
+def unpack(stream: bytes, size: int, dtype: np.dtype) -> np.ndarray:
+    """One chunk's labels. Raises `deflate.DeflateError` or `TypeError` if it is damaged."""
+    pixels = deflate.zlib_decompress(stream, size * size * dtype.itemsize)
     return np.ndarray((size, size), dtype, pixels)
+
+
+def join(parts: Sequence[np.ndarray], canvas: Shape) -> np.ndarray:
+    """A map from its unpacked chunks, without their padding."""
+    (height, width), size = canvas, len(parts[0])
+    if height > width:
+        return np.vstack([part[: height - n * size, :width] for n, part in enumerate(parts)])
+    return np.hstack([part[:height, : width - n * size] for n, part in enumerate(parts)])
 
 
 def encode_names(names: Sequence[str]) -> np.ndarray:

@@ -1,32 +1,56 @@
 """A cache's summary, as plain data and as text."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..segment.grids import seed_grid
-from ..text import format_bytes, plural, printable
-from .format import FORMAT_VERSION
+from ..text import format_bytes, format_canvas, plural, printable
+from .format import NO_POSITION
 from .reader import CacheLike, as_cache
 
 COLLAPSED = 0.25  # of a level's seeds
 _NAMED = 20
 
 
-def cache_info(cache: CacheLike) -> dict[str, Any]:
-    """What `occamix-cache info --json` prints."""
+Info: TypeAlias = dict[str, Any]  # JSON
+
+
+def _seeds(size: int, q: int) -> int:
+    """On a square canvas. One that keeps its image's proportions has about as many."""
+    grid = seed_grid(size, size, q)
+    return grid.rows * grid.columns
+
+
+def is_collapsed(counts: np.ndarray, size: int, q: int) -> np.ndarray:
+    """Which of these counts of superpixels are far below what q asks for."""
+    return counts < COLLAPSED * _seeds(size, q)
+
+
+def cache_info(cache: CacheLike) -> Info:
+    """A cache's settings and statistics, as `occamix-cache info --json` prints them.
+
+    Args:
+        cache: A `SuperpixelCache` or its path.
+
+    Example:
+        >>> from occamix_cache import build_cache, cache_info, open_dataset
+        >>> report = build_cache(open_dataset("sample"), "s.h5", size=32, workers=1, progress=False)
+        >>> cache_info("s.h5")["images"]
+        10
+    """
     cache = as_cache(cache)
-    grids = [seed_grid(cache.size, cache.size, q) for q in cache.q_values]
-    seeds = np.array([grid.rows * grid.columns for grid in grids])
     counts = cache.counts
-    collapsed = np.flatnonzero((counts < COLLAPSED * seeds).any(axis=1))
+    by_level = [is_collapsed(counts[:, k], cache.size, q) for k, q in enumerate(cache.q_values)]
+    collapsed = np.flatnonzero(np.any(by_level, axis=0))
     collapsed = collapsed[np.argsort(counts[collapsed].min(axis=1), kind="stable")].tolist()
     return {
         "path": str(cache.path),
-        "format_version": FORMAT_VERSION,
+        "format_version": cache.format_version,
         "source": cache.source._asdict() if cache.source else None,
         "images": len(cache),
+        "extra": int(np.count_nonzero(cache.positions == NO_POSITION)),
         "classes": len(cache.classes),
         **asdict(cache.settings),
         "bytes": cache.file_size,
@@ -34,7 +58,7 @@ def cache_info(cache: CacheLike) -> dict[str, Any]:
         "levels": [
             {
                 "q": q,
-                "seeds": int(seeds[level]),
+                "seeds": _seeds(cache.size, q),
                 "min": int(counts[:, level].min()),
                 "median": int(np.median(counts[:, level])),
                 "max": int(counts[:, level].max()),
@@ -50,13 +74,25 @@ def cache_info(cache: CacheLike) -> dict[str, Any]:
     }
 
 
-def format_info(info: dict[str, Any]) -> str:
+def format_info(info: Info) -> str:
+    """The text that `occamix-cache info` prints.
+
+    Args:
+        info: What `cache_info` gave.
+
+    Example:
+        >>> from occamix_cache import build_cache, cache_info, format_info, open_dataset
+        >>> report = build_cache(open_dataset("sample"), "s.h5", size=32, workers=1, progress=False)
+        >>> "32 px with proportions kept" in format_info(cache_info("s.h5"))
+        True
+    """
     source = info["source"]
     facts = {
         "dataset": "{name} ({split}) in {root}".format(**source) if source else "the user's own",
         "images": f"{info['images']:,}"
-        + (f" in {info['classes']:,} classes" if info["classes"] > 1 else ""),
-        "canvas": "{size}x{size}".format(**info),
+        + (f" in {info['classes']:,} classes" if info["classes"] > 1 else "")
+        + (f", of which {info['extra']:,} have left the dataset" if info["extra"] else ""),
+        "canvas": format_canvas(info["size"], info["aspect"]),
         "q range": "{q_range[0]} to {q_range[1]}, for crops down to {min_crop:.0%}".format(**info),
         "SLIC": "compactness {compactness:g}, {backend} backend".format(**info),
         "file": f"{format_bytes(info['bytes'])}, {format_bytes(info['bytes_per_map'])} per map, "
@@ -73,5 +109,8 @@ def format_info(info: dict[str, Any]) -> str:
         lines += [
             "  row {row}, as few as {fewest}: {key}".format(**r) for r in info["collapsed"][:5]
         ]
-        lines += ["Fine texture does this, in live SLIC too. See them with `inspect --index ROW`."]
+        lines += [
+            "Fine texture does this, in live SLIC too, and a higher compactness prevents it.",
+            "See them with `occamix-cache inspect --index ROW`.",
+        ]
     return "\n".join(map(printable, lines))

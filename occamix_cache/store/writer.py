@@ -6,7 +6,8 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from importlib.metadata import version
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 import h5py
@@ -14,8 +15,8 @@ import numpy as np
 
 from ..source import Source
 from .format import DEFLATE_LEVEL, FORMAT_VERSION, Index, Maps, Settings, encode_names
+from .versions import current_versions
 
-_LIBRARIES = ("occamix-cache", "scikit-image", "numba", "pillow", "h5py")
 _TABLE_CHUNK = 16384  # rows
 
 
@@ -30,31 +31,18 @@ def write_cache(
     """Write a new file and flush it to the disk. The same content gives the same bytes."""
     about = asdict(settings) | {
         "source": source._asdict() if source else None,
-        "versions": {name: version(name) for name in _LIBRARIES},
+        "versions": current_versions(),
     }
-    shape = len(index.keys), len(settings.q_values), settings.size, settings.size
-    counts = np.empty(shape[:2], np.uint16)
+    canvases = np.array([settings.canvas(image) for image in index.image_sizes.tolist()], np.uint16)
     with _new_file(path) as file:
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["settings"] = np.bytes_(json.dumps(about))
-        labels = file.create_dataset(
-            "labels",
-            shape,
-            settings.dtype,
-            chunks=(1, 1, *shape[2:]),
-            compression="gzip",
-            compression_opts=DEFLATE_LEVEL,
-        )
-        write = labels.id.write_direct_chunk
-        for row, maps in zip(range(shape[0]), rows, strict=True):
-            counts[row] = maps.counts
-            for level, chunk in enumerate(maps.chunks):
-                write((row, level, 0, 0), chunk)
         tables = index._asdict() | {
             "keys": encode_names(index.keys),
             "classes": encode_names(classes),
             "q_values": np.array(settings.q_values, np.int32),
-            "counts": counts,
+            "canvases": canvases,
+            "counts": _write_labels(file, settings, canvases, rows),
         }
         for name, table in tables.items():
             chunks = (min(len(table), _TABLE_CHUNK), *table.shape[1:]) if len(table) else True
@@ -62,6 +50,34 @@ def write_cache(
             file.create_dataset(
                 name, data=table, chunks=chunks, compression=compression, fletcher32=True
             )
+
+
+def _write_labels(
+    file: h5py.File, settings: Settings, canvases: np.ndarray, rows: Iterable[Maps]
+) -> np.ndarray:
+    """Returns the table of counts. Chunks beyond a row's canvas are not stored, and read as 0."""
+    size, levels = settings.size, len(settings.q_values)
+    frame = canvases.max(axis=0).tolist()
+    labels = file.create_dataset(
+        "labels",
+        (len(canvases), levels, *frame),
+        settings.dtype,
+        maxshape=(len(canvases), levels, *(max(side, size) for side in frame)),
+        chunks=(1, 1, size, size),
+        compression="gzip",
+        compression_opts=DEFLATE_LEVEL,
+    )
+    write, counts = labels.id.write_direct_chunk, np.empty((len(canvases), levels), np.uint16)
+
+    @cache
+    def corners(height: int, width: int) -> list[tuple[int, int, int]]:
+        return list(product(range(levels), range(0, height, size), range(0, width, size)))
+
+    for row, (canvas, maps) in enumerate(zip(canvases.tolist(), rows, strict=True)):
+        counts[row] = maps.counts
+        for (level, top, left), chunk in zip(corners(*canvas), maps.chunks, strict=True):
+            write((row, level, top, left), chunk)
+    return counts
 
 
 @contextlib.contextmanager
@@ -73,5 +89,5 @@ def _new_file(path: Path) -> Iterator[h5py.File]:
     except RuntimeError as error:  # how h5py reports a write that fails while the file closes
         cause = error.__context__
         raise OSError(getattr(cause, "errno", errno.EIO), str(error)) from error
-    with path.open("rb") as written:
+    with path.open("r+b") as written:  # Windows flushes only a file that is open for writing
         os.fsync(written.fileno())

@@ -11,7 +11,7 @@ from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import fingerprint, to_canvas
 from ..readers.catalogue import open_source
-from ..store.reader import SuperpixelCache
+from ..store.reader import CacheReader
 from ..text import printable
 
 _MOST_SEARCHED = 2000  # images, where they can only be matched by reading them
@@ -30,7 +30,7 @@ class Gallery(NamedTuple):
 
 
 def load_gallery(
-    cache: SuperpixelCache, rows: list[int], dataset: Any, root: str | os.PathLike[str] | None
+    cache: CacheReader, rows: list[int], dataset: Any, root: str | os.PathLike[str] | None
 ) -> Gallery:
     finder, note = None, ""
     try:
@@ -57,7 +57,7 @@ def load_gallery(
 class _Finder:
     """Gives a row's photograph only if its fingerprint is the row's."""
 
-    def __init__(self, cache: SuperpixelCache, samples: Samples) -> None:
+    def __init__(self, cache: CacheReader, samples: Samples) -> None:
         self.cache, self.samples = cache, samples
 
     def photo(self, row: int, key: str) -> np.ndarray | None:

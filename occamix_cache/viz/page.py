@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import zlib
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 
 from ..errors import OcCaMixError
 from ..store.info import cache_info
-from ..store.reader import CacheLike, SuperpixelCache, as_cache
+from ..store.reader import CacheLike, CacheReader, as_cache
 from ..text import printable
 from .draw import with_heat
 from .gallery import Entry, load_gallery
@@ -63,17 +64,17 @@ def render_page(
     )
 
 
-def _image(cache: SuperpixelCache, entry: Entry, levels: list[int]) -> dict[str, Any]:
+def _image(cache: CacheReader, entry: Entry, levels: list[int]) -> dict[str, Any]:
     return {
         "row": entry.row,
         "key": entry.key,
         "label": entry.label,
         "photo": None if entry.photo is None else photo_url(entry.photo),
-        "maps": [_base64(cache.read(entry.row, level)[0]) for level in levels],
+        "maps": [_base64(zlib.compress(cache.read(entry.row, level).data)) for level in levels],
     }
 
 
-def _preview(cache: SuperpixelCache, preview: Any) -> dict[str, Any]:
+def _preview(cache: CacheReader, preview: Any) -> dict[str, Any]:
     """Masks are small, so the page gets those and lays the two photographs through them."""
     return {
         "partner": photo_url(preview.partner.photo),

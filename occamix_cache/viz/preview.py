@@ -14,7 +14,7 @@ from ..mix.attention import ModelAttention
 from ..mix.attentive import AttentiveCutMix, OcCaMix
 from ..mix.functional import cell_labels
 from ..readers.catalogue import preset_for
-from ..store.reader import SuperpixelCache
+from ..store.reader import CacheReader
 from .draw import CELL, IMAGENET_MEAN, IMAGENET_STD, enlarged, highlighted, with_borders, with_heat
 from .gallery import Entry, Gallery, load_gallery
 from .layout import Panel, Strip
@@ -44,7 +44,7 @@ class Preview(NamedTuple):
 
 
 def previews(
-    cache: SuperpixelCache,
+    cache: CacheReader,
     gallery: Gallery,
     model: nn.Module,
     q: Any,
@@ -81,7 +81,7 @@ def previews(
             top = AttentiveCutMix(None, top_n=count, **options).details(batch).masks[1]
             cells[count] = (top * cell_labels(attention, cache.size, cache.size)).numpy()
             for level in levels:
-                labels = torch.tensor(cache.read(entry.row, level)[1].astype(np.int16))
+                labels = torch.tensor(cache.read(entry.row, level).astype(np.int16))
                 mixed = OcCaMix(None, top_n=count, **options).details(
                     (*batch, labels.expand(2, -1, -1))
                 )
@@ -100,7 +100,7 @@ def _model_input(images: Tensor, model: nn.Module) -> Tensor:
 
 
 def preview_strips(
-    cache: SuperpixelCache, gallery: Gallery, *options: Any
+    cache: CacheReader, gallery: Gallery, *options: Any
 ) -> dict[int, list[Strip]]:
     """For each row, a strip for each top_n."""
     strips: dict[int, list[Strip]] = {}
@@ -114,7 +114,7 @@ def preview_strips(
                 ),
             ]
             for mix in (mix for mix in mixes if mix.top_n == count):
-                labels, q = cache.read(entry.row, mix.level)[1], cache.q_values[mix.level]
+                labels, q = cache.read(entry.row, mix.level), cache.q_values[mix.level]
                 chosen = with_borders(highlighted(entry.photo, mix.mask), labels * mix.mask)
                 panels += [
                     Panel(chosen, f"q = {q}, top_n = {count}: chosen"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..adapters.samples import spread
 from ..errors import OcCaMixError
-from ..store.reader import SuperpixelCache
+from ..store.reader import CacheReader
 from ..text import first_few
 from ..validation import whole_number
 
@@ -21,14 +21,14 @@ def listed(values: Any) -> list[Any]:
     )
 
 
-def choose_rows(cache: SuperpixelCache, index: Any, key: Any, most: int) -> list[int]:
+def choose_rows(cache: CacheReader, index: Any, key: Any, most: int) -> list[int]:
     name = f"a row of {cache.path.name}"
     rows = [whole_number(name, row, 0, len(cache) - 1) for row in listed(index)]
     rows += [row for wanted in listed(key) for row in _rows_named(cache, wanted)]
     return list(dict.fromkeys(rows)) or spread(len(cache), whole_number("--max-images", most))
 
 
-def _rows_named(cache: SuperpixelCache, wanted: str) -> list[int]:
+def _rows_named(cache: CacheReader, wanted: str) -> list[int]:
     """The row with this key, or else those with this file name, with or without its extension."""
     similar = {row: key for row, key in enumerate(cache.keys) if wanted in key}
     rows = [row for row, key in similar.items() if key == wanted] or [
@@ -46,7 +46,7 @@ def _rows_named(cache: SuperpixelCache, wanted: str) -> list[int]:
     return rows
 
 
-def choose_levels(cache: SuperpixelCache, q: Any, most: int | None) -> list[int]:
+def choose_levels(cache: CacheReader, q: Any, most: int | None) -> list[int]:
     """The nearest levels to values of q within the stored range; by default a spread of `most`."""
     stored = cache.q_values
     for value in listed(q):

@@ -45,7 +45,7 @@ def draw_sheet(
 
     strips = []
     for entry in gallery.entries:
-        maps = [(cache.q_values[level], cache.read(entry.row, level)[1]) for level in levels]
+        maps = [(cache.q_values[level], cache.read(entry.row, level)) for level in levels]
         panels = [
             Panel(with_borders(entry.photo, labels), f"q = {value}: {labels.max()} found")
             for value, labels in maps

@@ -133,7 +133,7 @@ def test_every_grid_is_stored_once(size, q_range, grids):
     stored = plan_levels(size, q_range, 1, None)
     assert len({seed_grid(size, size, q) for q in stored}) == len(stored) == grids
     for q in range(q_range[0], q_range[1] + 1):
-        level, mismatch = nearest_level(size, stored, q)
+        level, mismatch = nearest_level((size, size), stored, q)
         assert (seed_grid(size, size, stored[level]), mismatch) == (seed_grid(size, size, q), 1)
 
 

@@ -75,7 +75,7 @@ def test_a_cache_never_imports_what_it_names(built, tmp_path, monkeypatch):
     (tmp_path / "named.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     monkeypatch.syspath_prepend(tmp_path)
     cache = SuperpixelCache(built)
-    cache.source = cache.source._replace(name="named:make")
+    cache._reader.source = cache.source._replace(name="named:make")
     assert "--dataset" in render_page(cache) and not (tmp_path / "ran").exists()
 
 
@@ -102,7 +102,7 @@ def test_a_preview_is_the_real_mixers_result(dataset, cache):
     gallery, model = load_gallery(cache, [0, 1], dataset, None), tiny_network()
     first, _ = previews(cache, gallery, model, [15, 40], [2, 30], dataset, None)
     assert [(mix.top_n, mix.level) for mix in first.mixes] == [
-        (n, cache.level_for(q)[0]) for n in (2, 30) for q in (15, 40)
+        (n, cache._reader.level_for(q)[0]) for n in (2, 30) for q in (15, 40)
     ]
     mix, labels = first.mixes[-1], cache.labels(0, 40)
     assert np.array_equal(mix.mask, np.isin(labels, labels[mix.mask]))

@@ -1,0 +1,112 @@
+"""Send a job to other processes through a file, with the global settings that affect it."""
+
+import contextlib
+import pickle
+import sys
+import uuid
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+
+import cloudpickle
+import joblib
+import numpy as np
+from PIL import Image
+
+from .. import options
+from ..errors import OcCaMixError
+from .worker import Claims, Done, Job
+
+# Arrays from this size are mapped by every worker and not copied. Each one holds a descriptor.
+_LEAST_MAPPED, _MOST_MAPPED = 1 << 20, 128
+
+_GLOBALS = {
+    options.__name__: ["as_flags"],
+    "PIL.Image": ["MAX_IMAGE_PIXELS"],
+    "PIL.ImageFile": ["LOAD_TRUNCATED_IMAGES", "MAXBLOCK"],
+    "PIL.BmpImagePlugin": ["USE_RAW_ALPHA"],
+    "PIL.GifImagePlugin": ["LOADING_STRATEGY"],
+    "PIL.PngImagePlugin": ["MAX_TEXT_CHUNK", "MAX_TEXT_MEMORY"],
+    "PIL.TiffImagePlugin": ["READ_LIBTIFF"],
+}
+
+
+class _GlobalSettings:
+    """This process's values of `_GLOBALS`, and the formats that it has added to Pillow."""
+
+    def __init__(self) -> None:
+        self.values = {
+            (module, name): getattr(sys.modules[module], name)
+            for module, names in _GLOBALS.items()
+            for name in names
+            if hasattr(sys.modules.get(module), name)
+        }
+        self.openers = {name: pair for name, pair in Image.OPEN.items() if _is_plugin(pair[0])}
+        self.decoders = {name: kind for name, kind in Image.DECODERS.items() if _is_plugin(kind)}
+
+    def apply(self) -> None:
+        for (module, name), value in self.values.items():
+            setattr(import_module(module), name, value)
+        if self.openers:
+            Image.init()  # now, or it would later put Pillow's own openers back
+        for name, (factory, accept) in self.openers.items():
+            Image.register_open(name, factory, accept)
+        Image.DECODERS.update(self.decoders)
+
+
+def _is_plugin(code: object) -> bool:
+    return not getattr(code, "__module__", "").startswith("PIL.")
+
+
+def save_job(job: Job, folder: Path, *, share_claims: bool) -> Path:
+    """Write the job once for all workers. They can `share_claims` only on one machine."""
+    arrays: list[np.ndarray] = []
+
+    def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _LEAST_MAPPED or len(arrays) == _MOST_MAPPED:
+            return True
+        arrays.append(np.frombuffer(buffer.raw(), np.uint8))
+        return False
+
+    try:  # joblib maps arrays, but only cloudpickle can send a class from a script or a notebook
+        pickled = cloudpickle.dumps((_GlobalSettings(), job), 5, stays_in_pickle)
+    except (pickle.PickleError, TypeError, AttributeError) as error:
+        raise OcCaMixError(
+            f"Expected a dataset that can be sent to worker processes, but pickling it failed: "
+            f"{error}. Have it open its files on first use, or use {options.option('workers', 1)}."
+        ) from error
+    path = folder / f"job-{uuid.uuid4().hex}.tmp"
+    joblib.dump((pickled, arrays), path)
+    if share_claims:
+        _claims_path(path).write_bytes(Claims.empty_table(job.count).data)
+    return path
+
+
+def _claims_path(job: Path) -> Path:
+    return job.with_name(f"claims-{job.name}")
+
+
+def run_saved(path: Path, indices: range) -> Done:
+    job, claims = _load(path)
+    return job.run(indices, claims)
+
+
+def unload() -> None:
+    """Free the job in a worker that outlives the build."""
+    _load.cache_clear()
+
+
+@lru_cache(maxsize=1)
+def _load(path: Path) -> tuple[Job, Claims]:
+    try:
+        pickled, arrays = joblib.load(path, mmap_mode="c")
+        settings, job = pickle.loads(pickled, buffers=arrays)
+    except (FileNotFoundError, ImportError) as error:
+        raise OcCaMixError(
+            f"A worker could not load the build: {error}. Workers must see the output folder and "
+            "the dataset at the same paths as this process, and be able to import the same code."
+        ) from error
+    settings.apply()
+    with contextlib.suppress(OSError):  # not shared, or the file system cannot map it for writing
+        return job, Claims(np.memmap(_claims_path(path), np.uint64, "r+"))
+    return job, Claims(Claims.empty_table(job.count))
