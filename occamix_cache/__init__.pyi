@@ -15,8 +15,8 @@ from .errors import UnreadableImageError as UnreadableImageError
 from .mix.attention import ModelAttention as ModelAttention
 from .mix.attentive import AttentiveCutMix as AttentiveCutMix
 from .mix.attentive import OcCaMix as OcCaMix
-from .mix.core import Details as Details
-from .mix.core import Mixer as Mixer
+from .mix.mixer import Details as Details
+from .mix.mixer import Mixer as Mixer
 from .mix.gridmix import SuperpixelGridCut as SuperpixelGridCut
 from .mix.gridmix import SuperpixelGridMean as SuperpixelGridMean
 from .mix.gridmix import SuperpixelGridMix as SuperpixelGridMix

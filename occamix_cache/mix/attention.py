@@ -1,16 +1,14 @@
-"""A model's attention, from one frozen forward pass."""
+"""A model's attention, and the number of its classes."""
 
-from typing import Any
-
-import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
-from .anatomy import HOW, Anatomy, first_tensor, study
-from .cells import cell_features
-from .class_token import ClassTokenAttention
-from .frozen import frozen, unwrap
-from .functional import attention_map
+from .class_token import NoClassTokenError
+from .frozen import Forward, FrozenModel
+from .layers import FeatureLayers, Method, find_classifier, find_layers, single_cell_error, width_of
+from .maps import AttentionPass
+from .targets import class_numbers
+from .trace import logits_in, trace
 
 Layer = str | nn.Module | None
 
@@ -18,11 +16,25 @@ Layer = str | nn.Module | None
 class ModelAttention:
     """Where a classifier looks: a function from images `(B, C, H, W)` to maps `(B, h, w)`.
 
+    The first call traces the model, and from then on `repr` names the kind of map that it gets:
+    class activation maps where the head is a pooling and linear layers, the class token's attention
+    in a ViT, and otherwise the norm of the features in each cell.
+
     Args:
         model: The classifier. Its weights, buffers and modes are left as they are.
         features: The layer that gives the feature map, or its name. Default: found.
-        classifier: The last linear layer, or its name. Default: found.
-        true_class: Use only the map of each image's own class, not the maximum over all.
+        classifier: The linear layer that gives the logits, or its name. Default: found.
+        true_class: Use only the map of each image's own class, not the maximum over all. Call it
+            with the targets too.
+        forward: `forward(images, targets)` runs a model that takes more than images.
+
+    Example:
+        >>> import torch, torchvision
+        >>> attend = ModelAttention(torchvision.models.resnet18())
+        >>> attend(torch.rand(2, 3, 96, 96)).shape
+        torch.Size([2, 3, 3])
+        >>> attend
+        ModelAttention(ResNet: class activation maps of 'layer4' through 'fc')
     """
 
     def __init__(
@@ -32,66 +44,70 @@ class ModelAttention:
         features: Layer = None,
         classifier: Layer = None,
         true_class: bool = False,
+        forward: Forward | None = None,
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise OcCaMixError(f"Expected a torch module as the model, but found {model!r}.")
-        self.model, self.true_class = unwrap(model), true_class
-        self._known = self._name("features", features), self._name("classifier", classifier)
-        self._anatomies: dict[torch.Size, Anatomy] = {}
-
-    def _name(self, option: str, layer: Layer) -> str | None:
-        if layer is None:
-            return None
-        for name, module in self.model.named_modules():
-            if name and (name == layer or module is layer):
-                return name
-        children = ", ".join(name for name, _ in self.model.named_children())
-        raise OcCaMixError(
-            f"Expected {option}= to be a layer of the model, such as one of {children}, "
-            f"but found {layer!r}."
-        )
+        self._model, self._true_class = FrozenModel(model, forward), true_class
+        self._features = layer_name(self._model, "features", features)
+        self._classifier = layer_name(self._model, "classifier", classifier)
+        self._layers: FeatureLayers | None = None
 
     def __call__(self, images: Tensor, targets: Tensor | None = None) -> Tensor:
-        with frozen(self.model):
-            size = images.shape[2:]
-            if size not in self._anatomies:
-                self._anatomies[size] = study(self.model, images[:1], *self._known)
-            anatomy = self._anatomies[size]
-            if anatomy.prefix:
-                return self._class_token(images, anatomy)
-            features = cell_features(self.model, images, anatomy)
-            classifier: Any = self.model.get_submodule(anatomy.classifier)
-            weight = classifier.weight.flatten(1)
-            with _full_precision(images):
-                if not self.true_class:
-                    return attention_map(features, weight)
-                if targets is None:
-                    raise OcCaMixError("Attention from the true class needs the targets too.")
-                own = weight[targets if targets.ndim == 1 else targets.argmax(1)]
-                return torch.einsum("bchw,bc->bhw", features.float(), own.float())
+        classes = None
+        if self._true_class:
+            if targets is None:
+                raise OcCaMixError("Attention from the true class needs the targets too.")
+            classes = class_numbers(targets)
+        self._layers = self._layers or self._trace(images, targets)
+        maps = AttentionPass(self._model, self._layers, images, classes).run(targets)
+        if maps.shape[1:] == (1, 1):
+            raise single_cell_error(images.shape[2:])
+        return maps
 
-    def _class_token(self, images: Tensor, anatomy: Anatomy) -> Tensor:
-        if self.true_class:
+    def _trace(self, images: Tensor, targets: Tensor | None) -> FeatureLayers:
+        calls = trace(self._model, images, targets)
+        classifier = find_classifier(calls, self._classifier)
+        layers = find_layers(
+            calls, images.shape[2:], self._features, classifier, self._classifier is not None
+        )
+        try:  # a head may refuse cells in place of images, and attention layers may be hidden
+            trial = AttentionPass(self._model, layers, images[[0, 0]], None)
+            trial.run(None if targets is None else targets[[0, 0]])
+        except (RuntimeError, NoClassTokenError):
+            layers = FeatureLayers(Method.FEATURE_NORM, *layers[1:4])
+        if self._true_class and layers.method is not Method.CLASS_ACTIVATION:
             raise OcCaMixError(
-                "A class token's attention does not depend on the class. Leave out true_class."
+                f"This model gets {layers.method.value}, which does not depend on the class. "
+                "Leave out true_class=."
             )
-        with ClassTokenAttention(anatomy.prefix + anatomy.grid[0] * anatomy.grid[1]) as watcher:
-            self.model.forward(images)
-        if not watcher.layers:
-            raise OcCaMixError(f"Found a class token in the model, but no attention layer. {HOW}")
-        return watcher.map(anatomy.grid)
+        return layers
+
+    def __repr__(self) -> str:
+        found = "not traced until the first batch"
+        if layers := self._layers:
+            found = f"{layers.method.value} of {layers.features!r}"
+            found += f" through {layers.classifiers[0]!r}" if layers.classifiers else ""
+        return f"ModelAttention({type(self._model.module).__name__}: {found})"
 
 
-def count_classes(model: nn.Module, images: Tensor) -> int:
-    """The width of the model's output, from a frozen pass over one image."""
-    model = unwrap(model)
-    with frozen(model):
-        logits = first_tensor(model.forward(images[:1]))
-    if logits is None or logits.ndim != 2:
-        raise OcCaMixError("Expected the model to give logits (B, classes). Give num_classes=.")
-    return logits.shape[1]
+def layer_name(model: FrozenModel, option: str, layer: Layer) -> str | None:
+    if layer is None:
+        return None
+    for name, module in model.module.named_modules():
+        if name and (name == layer or module is layer):
+            return name
+    children = ", ".join(name for name, _ in model.module.named_children())
+    raise OcCaMixError(
+        f"Expected {option}= to be a layer of the model, such as one of {children}, "
+        f"but found {layer!r}."
+    )
 
 
-def _full_precision(images: Tensor) -> Any:
-    """In half precision many cells would tie."""
-    return torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False)
+def count_classes(
+    model: FrozenModel, images: Tensor, targets: Tensor, classifier: str | None
+) -> int:
+    """The width of the logits or, where the model has several outputs, of its classifier."""
+    if (logits := logits_in(model.probe(images, targets))) is not None:
+        return logits.shape[1]
+    if found := find_classifier(trace(model, images, targets), classifier):
+        return width_of(found)
+    raise OcCaMixError("Expected the model to give logits (B, classes). Give num_classes=.")

@@ -5,46 +5,63 @@ classify. Its attention weights are read from the calls that every implementatio
 """
 
 import inspect
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+
+from .frozen import tensors_in
+from .trace import FunctionWatcher
 
 _FINE_GRID = 12  # patches along a side
 _MULTI_HEAD = inspect.signature(F.multi_head_attention_forward)
 
 
-class ClassTokenAttention(TorchFunctionMode):
+class NoClassTokenError(LookupError):
+    """No attention layer ran over the tokens."""
+
+
+class ClassTokenAttention(FunctionWatcher):
     """While active, collects `(B, tokens)` weights from each attention layer, mean over heads."""
 
-    def __init__(self, tokens: int) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.tokens = tokens
         self.layers: list[Tensor] = []
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         if func is F.multi_head_attention_forward:
-            call = _MULTI_HEAD.bind(*args, **kwargs)
+            call = _MULTI_HEAD.bind(*args, **kwargs or {})
             call.arguments.update(need_weights=True, average_attn_weights=False)
-            result: Any = func(*call.args, **call.kwargs)
-            self._keep(result[1])
-            return result
-        result = func(*args, **kwargs)
-        if func is F.scaled_dot_product_attention:
-            named = dict(zip(("query", "key"), args, strict=False)) | kwargs
-            query, key = named["query"], named["key"]
-            scale = kwargs.get("scale") or query.shape[-1] ** -0.5
-            self._keep((query[..., :1, :] @ key.mT * scale).softmax(-1))
-        elif func in (F.softmax, torch.softmax, Tensor.softmax):
-            self._keep(result)
-        return result
+            args, kwargs = call.args, call.kwargs
+        return super().__torch_function__(func, types, args, kwargs)
 
-    def map(self, grid: tuple[int, int]) -> Tensor:
+    def watch(
+        self, func: object, args: Sequence[object], kwargs: Mapping[str, object], result: object
+    ) -> None:
+        if func is F.scaled_dot_product_attention:
+            query, key = tensors_in([*args, kwargs.get("query"), kwargs.get("key")])[:2]
+            scale = kwargs.get("scale") or query.shape[-1] ** -0.5
+            weights = (query[..., :1, :] @ key.mT * scale).softmax(-1)
+        elif func in (F.multi_head_attention_forward, F.softmax, torch.softmax, Tensor.softmax):
+            weights = tensors_in(result)[-1]
+        else:
+            return
+        if weights.ndim == 4:
+            self.layers.append(weights[:, :, 0].float().mean(1))
+
+    def map(self, tokens: int, grid: tuple[int, ...]) -> Tensor:
         """The mean over layers, `(B, h, w)`, without lone spikes and in cells like a CNN's."""
-        weights = torch.stack(self.layers).mean(0)[:, -grid[0] * grid[1] :].unflatten(1, grid)
+        layers = [weights for weights in self.layers if weights.shape[1] == tokens]
+        if not layers:
+            raise NoClassTokenError
+        weights = torch.stack(layers).mean(0)[:, -grid[0] * grid[1] :].unflatten(1, grid)
         if min(grid) < _FINE_GRID:
             return weights
         # Trained ViTs park much of their attention on single patches of background.
@@ -52,7 +69,3 @@ class ClassTokenAttention(TorchFunctionMode):
         medians = padded.unfold(1, 3, 1).unfold(2, 3, 1).flatten(3).sort().values[..., 4]
         # Halving makes top_n cover about as much of the image as it does in the paper.
         return F.adaptive_avg_pool2d(medians, (grid[0] // 2, grid[1] // 2))
-
-    def _keep(self, weights: Tensor) -> None:
-        if weights.ndim == 4 and weights.shape[-1] == self.tokens:
-            self.layers.append(weights[:, :, 0].float().mean(1))

@@ -6,14 +6,22 @@ import torch
 from torch import Tensor
 
 from ..errors import OcCaMixError
-from ..limits import LABEL_LIMIT
 from ..validation import whole_number
 
 
 def attention_map(features: Tensor, weight: Tensor) -> Tensor:
     """The maximum over all classes of the class activation maps (the paper's Equation 2).
 
-    `features` is `(B, C, h, w)` and `weight` is `(classes, C)`; the result is `(B, h, w)`.
+    Args:
+        features: The feature map, `(B, C, h, w)`.
+        weight: The classifier's weight, `(classes, C)`.
+
+    Returns:
+        `(B, h, w)`, in float32.
+
+    Example:
+        >>> attention_map(torch.rand(2, 64, 7, 7), torch.rand(10, 64)).shape
+        torch.Size([2, 7, 7])
     """
     if features.ndim != 4 or weight.ndim != 2 or features.shape[1] != weight.shape[1]:
         raise OcCaMixError(
@@ -24,14 +32,26 @@ def attention_map(features: Tensor, weight: Tensor) -> Tensor:
 
 
 def select_superpixels(
-    attention: Tensor, superpixels: Tensor, top_n: int, *, overlap: str = "pixels"
+    attention: Tensor, superpixels: Tensor, top_n: int | None = None, *, overlap: str = "pixels"
 ) -> Tensor:
     """The union of the superpixels that most overlap the top cells (the paper's Algorithm 1).
 
-    `attention` is `(B, h, w)` and `superpixels` is `(B, H, W)`; the result is `(B, H, W)` bool.
-    `overlap="pixels"` ranks by pixels inside the cell, and `"share"` by the part of a superpixel's
-    own area that is inside it. Ties go to the first cell and the lowest label. Label 0 is never
-    chosen.
+    Ties go to the first cell and the lowest label. Label 0 is padding, and is never chosen.
+
+    Args:
+        attention: `(B, h, w)`.
+        superpixels: `(B, H, W)` integer labels.
+        top_n: How many cells each choose a superpixel. Default: as suits the grid.
+        overlap: "pixels" ranks superpixels by their pixels inside the cell, and "share" by the part
+            of their own area that is inside it.
+
+    Returns:
+        `(B, H, W)` bool.
+
+    Example:
+        >>> attention, superpixels = torch.tensor([[[0.0, 1.0]]]), torch.tensor([[[1, 2, 2, 2]]])
+        >>> select_superpixels(attention, superpixels, top_n=1)
+        tensor([[[False,  True,  True,  True]]])
     """
     check_overlap(overlap)
     if attention.ndim != 3 or superpixels.ndim != 3 or len(attention) != len(superpixels):
@@ -39,35 +59,52 @@ def select_superpixels(
             "Expected attention (B, h, w) and superpixels (B, H, W), but found "
             f"{tuple(attention.shape)} and {tuple(superpixels.shape)}."
         )
-    indices = superpixels.long()
-    count, cells = len(attention), top_cells(attention, top_n).flatten()
+    cells = top_cells(attention, default_top_n(attention) if top_n is None else top_n).flatten()
     table = _cell_pixels(superpixels.shape[1:], attention.shape[1:], attention.device)
-    pixels, inside = (part.index_select(0, cells).view(count, top_n, -1) for part in table)
-    labels = indices.flatten(1).gather(1, pixels.flatten(1)).view_as(pixels)
+    pixels, inside = (part.index_select(0, cells) for part in table)
+    by_image = len(attention), -1
+    all_labels = superpixels.flatten(1)
+    labels = all_labels.gather(1, pixels.view(by_image)).view_as(pixels) * inside
 
-    scores = inside.new_zeros((count, top_n, label_bound(superpixels)))
-    scores.scatter_add_(2, labels, inside)
+    scores = occurrences(labels, labels).float()
     if overlap == "share":
-        scores /= label_areas(superpixels).clamp(min=1)[:, None]
-    scores[..., 0] = 0  # then padding wins only a cell with nothing else in it
-    chosen = scores.new_zeros((count, scores.shape[2]), dtype=torch.bool)
-    chosen.scatter_(1, scores.argmax(2), True)
-    return to_masks(chosen, indices)
+        scores /= occurrences(labels.view(by_image), all_labels).view_as(labels).clamp(min=1)
+    scores *= labels > 0  # then padding wins only a cell with nothing else in it
+    best = scores == scores.amax(1, keepdim=True)
+    chosen = torch.where(best, labels, labels.amax(1, keepdim=True)).amin(1)
+    return masks_of(chosen.view(by_image), superpixels)
 
 
 def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
     """Image i, with the pixels of image `partners[i]` wherever `masks[i]` is true.
 
-    `images` is `(B, C, H, W)`, `masks` is `(B, H, W)` bool and `partners` is `(B,)`.
+    Args:
+        images: `(B, C, H, W)`. The result has their type and memory format.
+        masks: `(B, H, W)` bool.
+        partners: `(B,)` indices into the batch.
+
+    Example:
+        >>> images, masks = torch.tensor([[[[1, 1]]], [[[2, 2]]]]), torch.tensor([[[0, 1]]] * 2) > 0
+        >>> paste(images, masks, torch.tensor([1, 0])).flatten(1).tolist()
+        [[1, 2], [2, 1]]
     """
+    return torch.where(masks[:, None], take(images, partners), images)
+
+
+def take(images: Tensor, indices: Tensor) -> Tensor:
+    """`images[indices]`, in the same memory format."""
     if images.stride(1) == 1:  # channels_last, which index_select would not keep
-        others = images.movedim(1, -1).index_select(0, partners).movedim(-1, 1)
-    else:
-        others = images.index_select(0, partners)
-    if not images.is_floating_point():
-        return torch.where(masks[:, None], others, images)
-    # Exact with weights of 0 and 1, and unlike `where` it is vectorised on the CPU.
-    return others.lerp_(images, (~masks).view(torch.uint8)[:, None].to(images.dtype))
+        return images.movedim(1, -1).index_select(0, indices).movedim(-1, 1)
+    return images.index_select(0, indices)
+
+
+def default_top_n(attention: Tensor) -> int:
+    """The paper takes 3 cells of 4x4 and 9 of 7x7, which paste about a fifth of the image.
+
+    Past 7x7, several cells choose each superpixel, so the number grows only with the grid's side.
+    """
+    cells = attention.shape[1:].numel() / 49
+    return max(1, round(9 * min(cells, cells**0.5)))
 
 
 def top_cells(attention: Tensor, top_n: int) -> Tensor:
@@ -76,7 +113,7 @@ def top_cells(attention: Tensor, top_n: int) -> Tensor:
     if whole_number("top_n", top_n) > down * across:
         raise OcCaMixError(
             f"Expected at least top_n={top_n} cells of attention, but found {down}x{across}. "
-            "Lower top_n, or use larger images or a model that shrinks them less."
+            "Leave top_n out, or use larger images or a model that shrinks them less."
         )
     return attention.flatten(1).argsort(dim=1, descending=True, stable=True)[:, :top_n]
 
@@ -90,22 +127,28 @@ def cell_labels(attention: Tensor, height: int, width: int) -> Tensor:
     )
 
 
-def label_bound(superpixels: Tensor) -> int:
-    """A number above every label. Only on the CPU can the largest be read without waiting."""
-    return int(superpixels.max()) + 1 if superpixels.is_cpu else LABEL_LIMIT
+def masks_of(chosen: Tensor, superpixels: Tensor) -> Tensor:
+    """The pixels whose label is among their image's `chosen`, `(B, n)`, and is not padding."""
+    return (occurrences(superpixels.flatten(1), chosen) > 0).view_as(superpixels) & (
+        superpixels > 0
+    )
 
 
-def label_areas(superpixels: Tensor) -> Tensor:
-    """The pixels that have each label, `(B, label_bound)`."""
-    labels = superpixels.flatten(1).long()
-    areas = labels.new_zeros((len(labels), label_bound(superpixels)))
-    return areas.scatter_add_(1, labels, labels.new_ones(()).expand_as(labels))
+def occurrences(labels: Tensor, among: Tensor) -> Tensor:
+    """How often each of `labels`, `(rows, n)`, occurs in the same row of `among`, `(rows, m)`."""
+    if not can_read(labels):  # a table would need a column for every possible label
+        ordered = among.sort().values
+        ends = torch.searchsorted(ordered, labels, right=True, out_int32=True)
+        return ends.sub_(torch.searchsorted(ordered, labels, out_int32=True))
+    columns = int(max(labels.max(), among.max())) + 1
+    table = labels.new_zeros((len(labels), columns), dtype=torch.int32)
+    table.scatter_add_(1, among.long(), table.new_ones(()).expand_as(among))
+    return table.gather(1, labels.long())
 
 
-def to_masks(chosen: Tensor, superpixels: Tensor) -> Tensor:
-    """The pixels of the labels that `chosen`, `(B, labels)` bool, marks. Label 0 is unmarked."""
-    chosen[:, 0] = False
-    return chosen.gather(1, superpixels.flatten(1).long()).view_as(superpixels)
+def can_read(tensor: Tensor) -> bool:
+    """Whether a value can be read without waiting for an accelerator."""
+    return tensor.is_cpu
 
 
 def check_overlap(overlap: str) -> None:
@@ -115,11 +158,11 @@ def check_overlap(overlap: str) -> None:
 
 @lru_cache(maxsize=16)
 def _cell_pixels(size: torch.Size, grid: torch.Size, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Each cell's flat pixel indices, `(cells, most)`, and 1 for those that really belong to it."""
+    """Each cell's flat pixel indices, `(cells, most)`, and which of them really belong to it."""
     (rows, in_rows), (columns, in_columns) = map(_spans, size, grid, (device, device))
     pixels = rows[:, None, :, None] * size[1] + columns[:, None]
     inside = in_rows[:, None, :, None] & in_columns[:, None]
-    return pixels.view(grid.numel(), -1), inside.view(grid.numel(), -1).float()
+    return pixels.view(grid.numel(), -1), inside.view(grid.numel(), -1)
 
 
 def _spans(extent: int, cells: int, device: torch.device) -> tuple[Tensor, Tensor]:

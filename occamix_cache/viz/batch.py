@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..data.live import view_pixels
 from ..errors import OcCaMixError
-from ..mix.core import Details
+from ..mix.mixer import Details
 from .draw import IMAGENET_MEAN, IMAGENET_STD, enlarged, highlighted, with_borders, with_heat
 from .layout import Panel, Strip, lay_out
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from helpers import tiny_network
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.overrides import TorchFunctionMode
 
 from occamix_cache import (
     AttentiveCutMix,
@@ -146,13 +147,56 @@ def test_pasting_is_exact(dtype):
     assert torch.equal(functional.paste(images, masks, partners), expected)
 
 
-def test_the_bound_used_off_the_cpu_gives_the_same_masks(batch, monkeypatch):
-    attention = torch.rand(5, 7, 7)
-    expected = functional.select_superpixels(attention, batch.superpixels, 9, overlap="share")
-    monkeypatch.setattr("occamix_cache.mix.functional.label_bound", lambda _: 32768)
+def test_a_nan_outside_the_mask_stays_in_its_image():
+    images, masks = torch.rand(2, 3, 4, 4), torch.zeros(2, 4, 4, dtype=torch.bool)
+    images[0, :, 0], images[0, :, 1], masks[:, 3] = torch.nan, torch.inf, True
+    mixed = functional.paste(images, masks, torch.tensor([1, 0]))
+    assert mixed[1].isfinite().all() and mixed[0, :, 0].isnan().all()
+
+
+@pytest.mark.parametrize("overlap", ["pixels", "share"])
+def test_the_selection_used_off_the_cpu_gives_the_same_masks(batch, monkeypatch, overlap):
+    attention, labels = torch.rand(5, 7, 7), batch.superpixels * 500 - 500
+    expected = functional.select_superpixels(attention, labels, 9, overlap=overlap)
+    monkeypatch.setattr("occamix_cache.mix.functional.can_read", lambda _: False)
     assert torch.equal(
-        functional.select_superpixels(attention, batch.superpixels, 9, overlap="share"), expected
+        functional.select_superpixels(attention, labels, 9, overlap=overlap), expected
     )
+
+
+def test_the_fill_used_off_the_cpu_is_the_same(batch, monkeypatch):
+    mix, batch = SuperpixelGridMean(top_n=999, p=1), (*batch[:2], batch.superpixels * 500 - 500)
+    expected = mix.details(batch)
+    monkeypatch.setattr("occamix_cache.mix.functional.can_read", lambda _: False)
+    torch.testing.assert_close(mix.details(batch)[:3], expected[:3])
+
+
+@pytest.mark.parametrize("kind", MIXERS)
+def test_off_the_cpu_no_tensor_is_larger_than_the_batch(kind):
+    class Sizes(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            if isinstance(result, torch.Tensor):
+                sizes.append(result.untyped_storage().nbytes())
+            return result
+
+    images, labels, sizes = torch.rand(64, 3, 32, 32), torch.ones(64, 32, 32).short(), []
+    batch = Batch(images, torch.arange(64), labels, torch.ones(64)).to("meta")
+    attention = {"attention": lambda x: x[:, 0, :4, :4]} if issubclass(kind, OcCaMix) else {}
+    with Sizes():
+        kind(None, top_n=3, p=1, num_classes=64, **attention)(batch)
+    assert images.nbytes <= max(sizes) < 1.01 * images.nbytes
+
+
+@pytest.mark.parametrize(("side", "top_n"), [(2, 1), (4, 3), (7, 9), (14, 18)])
+def test_top_n_suits_the_grid(side, top_n):
+    labels = torch.arange(1, side * side + 1).view(1, side, side)
+    assert functional.select_superpixels(torch.rand(1, side, side), labels).sum() == top_n
+
+
+def test_a_batch_can_be_a_dict(batch):
+    mixers = [OcCaMix(m, p=1, generator=torch.Generator()) for m in [tiny_network()] * 2]
+    torch.testing.assert_close(mixers[0](batch), mixers[1](batch._asdict() | {"id": "x"}))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5])
@@ -266,6 +310,8 @@ def test_attention_from_the_true_class(batch):
         ({"features": "layer9"}, None, "a layer of the model"),
         ({"attention": tiny_network()}, None, "ModelAttention"),
         ({}, lambda b: b[:2], "SuperpixelDataset"),
+        ({}, lambda b: {"pixel_values": b.images}, r"found \['pixel_values'\]"),
+        ({}, lambda b: b._replace(targets=("cat", "dog")), "targets .* tuple of str"),
         ({}, lambda b: b._replace(targets=b.targets + 1), "from 0 to 2"),
         ({}, lambda b: b._replace(superpixels=b.superpixels[:, ::2]), r"\(5, 32, 64\)"),
         ({}, lambda b: b._replace(images=b.images.to("meta")), r"batch\.to"),

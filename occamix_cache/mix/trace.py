@@ -1,0 +1,127 @@
+"""Watch one forward pass: which modules run, on what shapes, and which layers feed which."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..errors import OcCaMixError
+from .frozen import FrozenModel, tensors_in
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of a module. Shapes leave out the batch, and are empty where there is none."""
+
+    name: str
+    module: nn.Module
+    input: Tensor | None
+    output: Tensor | None
+    feeders: frozenset["Call"]  # the nearest layers with weights that its input came from
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return _shape(self.input)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return _shape(self.output)
+
+    @property
+    def has_weights(self) -> bool:
+        if isinstance(getattr(self.module, "weight", None), Tensor):
+            return True
+        own = list(self.module.parameters(recurse=False))
+        return bool(own) and not list(self.module.children())
+
+
+@dataclass
+class Trace:
+    calls: list[Call]  # in the order in which they finish
+    logits: Tensor | None  # None unless the output leaves no doubt
+    last_layers: list[Call]  # the layers with weights that feed the output
+
+
+class FunctionWatcher(TorchFunctionMode):
+    """While active, shows `watch` each call of a torch function."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
+        result = func(*args, **kwargs or {})
+        self.watch(func, args, kwargs or {}, result)
+        return result
+
+    def watch(
+        self, func: object, args: Sequence[object], kwargs: Mapping[str, object], result: object
+    ) -> None:
+        raise NotImplementedError
+
+
+class _DataFlow(FunctionWatcher):
+    """Marks each tensor with the nearest layers that it came from."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.marks = WeakIdKeyDictionary()
+
+    def feeders(self, value: object) -> frozenset[Call]:
+        return frozenset().union(*(self.marks.get(tensor, ()) for tensor in tensors_in(value)))
+
+    def mark(self, value: object, feeders: frozenset[Call]) -> None:
+        for tensor in tensors_in(value):
+            self.marks[tensor] = feeders
+
+    def watch(
+        self, func: object, args: Sequence[object], kwargs: Mapping[str, object], result: object
+    ) -> None:
+        self.mark(args[0] if func is Tensor.__setitem__ else result, self.feeders((args, kwargs)))
+
+
+def trace(model: FrozenModel, images: Tensor, targets: Tensor | None) -> Trace:
+    calls, flow = [], _DataFlow()
+
+    def note(name: str, module: nn.Module, inputs: object, output: object) -> None:
+        first, result = (next(iter(tensors_in(value)), None) for value in (inputs, output))
+        calls.append(call := Call(name, module, first, result, flow.feeders(inputs)))
+        if call.has_weights:
+            flow.mark(output, frozenset([call]))
+
+    with contextlib.ExitStack() as stack:
+        for name, module in list(model.module.named_modules())[1:]:
+            try:
+                stack.enter_context(module.register_forward_hook(partial(note, name)))
+            except RuntimeError as error:  # TorchScript
+                raise OcCaMixError(
+                    f"Cannot look inside the model: {error}. Give attention=, a function from "
+                    "images (B, C, H, W) to maps (B, h, w)."
+                ) from None
+        with flow:
+            output = model.probe(images, targets)
+            logits = logits_in(output)
+    last = flow.feeders(output if logits is None else logits)
+    return Trace(calls, logits, [call for call in calls if call in last])
+
+
+def logits_in(output: object) -> Tensor | None:
+    """A probe's output as `(2, classes)`, if it is one tensor or has one named "logits"."""
+    if isinstance(output, Mapping) and "logits" in output:
+        output = output["logits"]
+    found = tensors_in(getattr(output, "logits", output))
+    if len(found) != 1 or not found[0].ndim or len(found[0]) != 2:
+        return None
+    logits = found[0].reshape(2, -1)
+    return logits if logits.shape[1] == max(found[0].shape[1:], default=1) else None
+
+
+def _shape(tensor: Tensor | None) -> tuple[int, ...]:
+    """Windows and sequence-first tokens do not start with the probe's batch of two."""
+    return tuple(tensor.shape[1:]) if tensor is not None and tensor.shape[:1] == (2,) else ()
