@@ -5,12 +5,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
 from PIL import Image
 
 from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import ImageLike, check_size, to_rgb
 from ..readers.base import Photos
+from ..readers.base import spread as spread
 from ..source import Source
 from ..text import first_few, printable
 from .deferred import DeferredImage, defer_transforms
@@ -123,11 +123,6 @@ class Samples:
         while {"indices", "dataset"} <= getattr(layers[-1], "__dict__", {}).keys():
             layers.append(vars(layers[-1])["dataset"])
         return layers
-
-
-def spread(count: int, most: int) -> list[int]:
-    """Up to `most` indices below `count`, evenly spaced, with both ends."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
 def _check_is_map_style(dataset: MapDataset) -> None:

@@ -1,31 +1,41 @@
-"""What every built-in reader returns, and how a picture file is read."""
+"""What every built-in reader returns."""
 
+import contextlib
+import warnings
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
+from statistics import median_low
 from typing import Any
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import Image
 
 from ..errors import OcCaMixError, UnreadableImageError
-from ..pixels import check_size, to_rgb
+from ..options import option
+from ..pixels import ValueRange, finite_range
 from ..source import Source
 from ..text import printable
+from .decode import DeepValues, read_deep_values, read_picture
+
+_SURVEYED = 32  # files
+_NARROW = 1 / 4  # of the type's range: what 14 bits fill of 16
+_FLAT = 1 / 32  # of the type's range: eight greys
 
 
 class Photos:
     """A map-style dataset of `(RGB Pillow image, class number)`, with a name for each image."""
 
-    source: Source | None = None
-    transform: Callable[[Any], Any] | None = None
-
     def __init__(self, keys: Sequence[str], targets: Sequence[int], classes: Sequence[str]) -> None:
         self.keys, self.targets, self.classes = keys, targets, list(classes)
-        self.passed_over: list[str] = []
+        self.source: Source | None = None
+        self.transform: Callable[[Image.Image], object] | None = None
+        self.passed_over: list[str] = []  # files that may be pictures, but that Pillow cannot read
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> tuple[Any, int]:  # the image is what the transform gives
         image = self.read(index)
         return image if self.transform is None else self.transform(image), self.targets[index]
 
@@ -41,24 +51,64 @@ class PhotoFiles(Photos):
     ) -> None:
         super().__init__(keys, targets, classes)
         self.folder = folder
+        self.value_range: ValueRange | None = None
+        self._has_warned = False
 
     def read(self, index: int) -> Image.Image:
-        return read_picture(self.folder / self.keys[index])
+        path = self.folder / self.keys[index]
+        return read_picture(path, self.value_range, self._type_range)
+
+    def _type_range(self, deep: DeepValues, path: Path) -> ValueRange:
+        """The type's range, unless it has none or it does not fit the dataset's pictures."""
+        own = finite_range(deep.values)
+        ranges = self._surveyed_ranges.get(deep.type_range) or [own]
+        found = min(low for low, _ in [own, *ranges]), max(high for _, high in [own, *ranges])
+        if deep.type_range is None:
+            raise self._ask_for_range(found, "a signed or 32-bit type has no black and white")
+        black, white = deep.type_range
+        if found[0] < black or found[1] > white:
+            raise self._ask_for_range(found, f"floats are expected from {black} to {white}")
+        if median_low(high - low for low, high in ranges) <= _NARROW * (white - black):
+            fault = f"most would come out flat on their type's scale of {black} to {white}"
+            raise self._ask_for_range(found, fault)
+        if 0 < own[1] - own[0] <= _FLAT * (white - black) and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{printable(str(path))} comes out flat: it has values from {own[0]:g} to "
+                f"{own[1]:g}, on the dataset's scale of {black} to {white}. Others may too. "
+                f"{option('value_range')} sets another scale.",
+                stacklevel=2,
+            )
+        return black, white
+
+    def _ask_for_range(self, found: ValueRange, fault: str) -> OcCaMixError:
+        low, high = (float(f"{value:.7g}") if value % 1 else int(value) for value in found)
+        return OcCaMixError(
+            f"Found values from {low} to {high} in a sample of the pictures in "
+            f"{printable(str(self.folder))}, but {fault}. Give the values that are black and white "
+            f"in all of the dataset's splits, as in "
+            f"{option('value_range', (low, high if high > low else low + 1))}."
+        )
+
+    @cached_property
+    def _surveyed_ranges(self) -> dict[ValueRange | None, list[ValueRange]]:
+        """For each deep type's range, the values found in files from across the dataset."""
+        ranges: dict[ValueRange | None, list[ValueRange]] = {}
+        for index in spread(len(self), _SURVEYED):
+            with contextlib.suppress(UnreadableImageError):
+                if deep := read_deep_values(self.folder / self.keys[index]):
+                    ranges.setdefault(deep.type_range, []).append(finite_range(deep.values))
+        return ranges
 
 
-def read_picture(path: Path) -> Image.Image:
-    """The whole picture, upright and in RGB."""
-    try:
-        with Image.open(path) as image:
-            check_size(image)
-            ImageOps.exif_transpose(image, in_place=True)
-            return to_rgb(image)
-    except Exception as error:  # Pillow's decoders raise many kinds
-        raise UnreadableImageError(f"Cannot read {printable(str(path))}: {error}") from error
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` indices below `count`, evenly spaced, with both ends."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
 def check_split(dataset: str, split: str, splits: Sequence[str]) -> None:
     if split not in splits:
         raise OcCaMixError(
-            f"Expected a split of {dataset} ({', '.join(splits)}), but found {split!r}."
+            f"Expected {option('split')} to name a split of {dataset} "
+            f"({printable(', '.join(splits))}), but found {split!r}."
         )

@@ -1,8 +1,7 @@
 """The photographs that ship inside scikit-image, each a class of its own."""
 
+from importlib.resources import files
 from pathlib import Path
-
-import skimage
 
 from .base import PhotoFiles, check_split
 
@@ -14,5 +13,5 @@ _FILES = (
 
 def open_sample(root: Path, split: str) -> PhotoFiles:
     check_split("the sample", split, ["train"])
-    folder = Path(skimage.__file__).parent / "data"
+    folder = Path(str(files("skimage"))) / "data"
     return PhotoFiles(folder, _FILES, range(len(_FILES)), [Path(name).stem for name in _FILES])

@@ -1,14 +1,21 @@
 """The datasets known by name: their readers, their downloads and the paper's settings."""
 
+import contextlib
+import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
 
 from ..errors import OcCaMixError
+from ..options import option
+from ..pixels import ValueRange
 from ..source import Source
 from . import download as downloads
-from .base import Photos
+from .base import PhotoFiles, Photos
 from .bundled import open_sample
 from .cifar import open_cifar100
 from .cub import open_cub
@@ -17,10 +24,14 @@ from .download import Archive
 from .factory import open_factory
 from .folder import open_folder
 from .layout import DatasetNotFoundError
+from .recorded import RecordedFiles
+from .splits import NO_SPLITS, AmbiguousLayoutError
 from .voc import open_voc2005
 
 
 class Preset(NamedTuple):
+    """The paper's settings for a dataset."""
+
     q_range: tuple[int, int] = (30, 100)
     top_n: int = 9
     size: int | None = None  # None: the images' own, up to 256
@@ -68,38 +79,85 @@ def open_dataset(
     split: str = "train",
     *,
     download: bool = False,
-    transform: Callable[[Any], Any] | None = None,
+    transform: Callable[[Image.Image], object] | None = None,
     value_range: tuple[float, float] | None = None,
-) -> Any:
-    """Open a dataset by name: map-style, yielding `(RGB Pillow image, int)`, with `classes`.
+) -> Photos:
+    """Open a dataset by name.
 
-    `root` is the dataset's folder or its parent. `name` may also be `package.module:factory`,
-    which gives whatever that function returns.
+    Args:
+        name: "cub", "dogs", "cifar100", "cifar100-224", "voc2005", "folder" for your own pictures,
+            or "sample" for ten that need no files. "package.module:factory" gives whatever that
+            function returns.
+        root: The dataset's folder. The named datasets are also found from its parent.
+        split: Such as "train" or "test". For a folder, "none" says that its subfolders are classes,
+            whatever they are called.
+        download: Fetch CUB, Dogs or CIFAR-100 if it is missing.
+        transform: Is run on each image as it is read.
+        value_range: The stored values that become black and white, in files with more than 8 bits
+            a channel. Default: 0 to 65535 for 16 bits, and 0 to 1 for floats. Where that does not
+            fit the pictures, reading one raises an error that gives the range found.
+
+    Returns:
+        A map-style dataset of `(upright RGB Pillow image, class number)`, with `classes`, and with
+        each image's name in `keys` and class number in `targets`.
+
+    Example:
+        >>> from occamix_cache import open_dataset
+        >>> photos = open_dataset("sample")
+        >>> image, target = photos[1]
+        >>> image.size, photos.classes[target]
+        ((451, 300), 'chelsea')
     """
     folder = Path(os.path.abspath(Path(root).expanduser()))
     if ":" in name:
-        if transform is not None:
-            raise OcCaMixError(f"transform= is for the built-in datasets; set it in {name}.")
+        for parameter, value in ("transform", transform), ("value_range", value_range):
+            if value is not None:
+                raise OcCaMixError(f"{option(parameter)} is for the built-in datasets, not {name}.")
         return open_factory(name, folder, split)
     if name not in READERS:
         raise OcCaMixError(
             f"Expected a dataset's name ({', '.join(READERS)}) or package.module:factory, but "
-            f"found {name!r}. For a folder of pictures, use --dataset folder --root FOLDER."
+            f"found {name!r}. For a folder of pictures, the name is folder, with {option('root')}."
         )
+    scale = None if value_range is None else _checked_value_range(value_range)
     try:
         photos = READERS[name](folder, split)
     except DatasetNotFoundError as error:
+        if name in ARCHIVES and not download:
+            advice = f"Or fetch it, with {option('download', True)}."
+            raise DatasetNotFoundError(f"{error} {advice}") from error
         if not download:
             raise
         if name not in ARCHIVES:
             raise OcCaMixError(f"{error} There is no download for {name}.") from None
-        downloads.download(ARCHIVES[name], folder)
-        photos = READERS[name](folder, split)
-    photos.source, photos.transform = (
-        Source(name, str(folder), split, value_range and list(value_range)),
-        transform,
-    )
+        photos = _download_and_read(name, folder, split)
+    if isinstance(photos, PhotoFiles):
+        photos.value_range = scale
+    photos.source = Source(name, str(folder), split, list(scale) if scale else None)
+    photos.transform = transform
     return photos
+
+
+def _download_and_read(name: str, root: Path, split: str) -> Photos:
+    downloads.download(ARCHIVES[name], root)
+    try:
+        return READERS[name](root, split)
+    except DatasetNotFoundError:
+        raise OcCaMixError(
+            f"{name} was downloaded, but an incomplete copy in {root} is in its way. Remove that "
+            "copy's folder, and try again."
+        ) from None
+
+
+def _checked_value_range(value_range: Sequence[float]) -> ValueRange:
+    with contextlib.suppress(TypeError, ValueError):
+        low, high = map(float, value_range)
+        if -math.inf < low < high < math.inf:
+            return low, high
+    raise OcCaMixError(
+        f"Expected a low and then a higher number, as in {option('value_range', (0, 4095))}, but "
+        f"found {value_range!r}."
+    )
 
 
 def preset_for(source: Source | None) -> Preset:
@@ -107,15 +165,45 @@ def preset_for(source: Source | None) -> Preset:
 
 
 def open_source(
-    source: Source | None, root: str | os.PathLike[str] | None = None, *, fingerprints: Any = None
-) -> Any:
-    """Open the dataset that a cache remembers, under `root` if it has moved.
+    source: Source | None,
+    root: str | os.PathLike[str] | None = None,
+    *,
+    fingerprints: np.ndarray | None = None,
+) -> Photos:
+    """Open the dataset that a cache remembers, with the pixels that it was built from.
 
     Only the built-in readers are used: nothing that a file names is ever imported.
+
+    Args:
+        source: A cache's `source`.
+        root: Where the dataset is, if it has moved.
+        fingerprints: The cache's table of them, `(rows,)`. A cache in format 1 does not record
+            that it was built from an `ImageFolder`, which ignores EXIF rotation. With these, such
+            photographs are still given as they were read then.
+
+    Example:
+        >>> from occamix_cache import SuperpixelCache, build_cache, open_dataset, open_source
+        >>> report = build_cache(open_dataset("sample"), "one.h5", limit=1, workers=1)
+        >>> with SuperpixelCache(report) as cache:
+        ...     cache.find(open_source(cache.source)[0][0])
+        0
     """
     if source is None or source.name not in READERS:
         raise OcCaMixError(
             "This cache was built from a dataset that it cannot open by itself. Name it with "
-            "--dataset, or in Python pass dataset=."
+            f"{option('dataset')}."
         )
-    return open_dataset(source.name, source.root if root is None else root, source.split)
+    root = source.root if root is None else root
+    scale = _checked_value_range(source.value_range) if source.value_range else None
+    split = NO_SPLITS if source.image_folder else source.split
+    try:
+        photos = open_dataset(source.name, root, split, value_range=scale)
+    except AmbiguousLayoutError:  # a format 1 cache has such a root's folders as its classes
+        photos = open_dataset(source.name, root, NO_SPLITS, value_range=scale)
+    except DatasetNotFoundError as error:
+        raise error.__cause__ or error from None  # without the advice to download
+    if source.name == "folder" and (source.image_folder or fingerprints is not None):
+        assert isinstance(photos, PhotoFiles) and photos.source
+        photos.source = source._replace(root=photos.source.root)
+        return RecordedFiles(photos, source.image_folder, fingerprints)
+    return photos

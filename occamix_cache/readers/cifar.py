@@ -12,7 +12,7 @@ from ..errors import OcCaMixError
 from .base import Photos, check_split
 from .layout import not_found, places
 
-_ALLOWED: dict[str, Any] = {
+_ALLOWED: dict[str, object] = {
     "ndarray": np.ndarray,
     "dtype": np.dtype,
     "_reconstruct": np.empty(0).__reduce__()[0],
@@ -35,7 +35,7 @@ class PhotoArray(Photos):
 
 
 class _ArraysOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         if module.partition(".")[0] == "numpy" and name in _ALLOWED:
             return _ALLOWED[name]
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
@@ -46,9 +46,7 @@ def open_cifar100(root: Path, split: str) -> PhotoArray:
     for folder in places(root, "cifar"):
         if (folder / split).is_file() and (folder / "meta").is_file():
             return _read(folder, split)
-    raise not_found(
-        f"cifar-100-python, with the files {split} and meta", root, ", or add --download"
-    )
+    raise not_found(f"cifar-100-python, with the files {split} and meta", root)
 
 
 def _read(folder: Path, split: str) -> PhotoArray:
@@ -64,6 +62,6 @@ def _read(folder: Path, split: str) -> PhotoArray:
         ) from error
 
 
-def _unpickle(path: Path) -> Any:
+def _unpickle(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         return _ArraysOnly(file, encoding="latin1").load()

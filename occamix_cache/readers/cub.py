@@ -18,7 +18,7 @@ def open_cub(root: Path, split: str) -> PhotoFiles:
             return _read_lists(folder, split)
     if photos := open_presplit(folders, split, r"\d{3}\."):
         return photos
-    raise not_found("CUB_200_2011, with images.txt and images/", root, ", or add --download")
+    raise not_found("CUB_200_2011, with images.txt and images/", root)
 
 
 def _read_lists(folder: Path, split: str) -> PhotoFiles:

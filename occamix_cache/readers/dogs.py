@@ -24,7 +24,7 @@ def open_dogs(root: Path, split: str) -> PhotoFiles:
     if photos := open_presplit(folders, split, _BREED):
         return photos
     what = f"Stanford Dogs, with Images/ and {split}_list.mat (from lists.tar)"
-    raise not_found(what, root, ", or add --download")
+    raise not_found(what, root)
 
 
 def _read_list(path: Path) -> tuple[list[str], list[int]]:

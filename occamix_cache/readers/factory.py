@@ -3,12 +3,12 @@
 import inspect
 import pkgutil
 from pathlib import Path
-from typing import Any
 
 from ..errors import OcCaMixError
+from .base import Photos
 
 
-def open_factory(name: str, root: Path, split: str) -> Any:
+def open_factory(name: str, root: Path, split: str) -> Photos:
     """Call the factory, with `root` and `split` if it has parameters of those names."""
     try:
         factory = pkgutil.resolve_name(name)

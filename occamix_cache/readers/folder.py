@@ -1,35 +1,37 @@
-"""Pictures in class folders, or in one flat folder."""
+"""Pictures in class folders or in one flat folder, which may be divided into splits."""
 
+import contextlib
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..errors import OcCaMixError
-from ..text import first_few, plural
+from ..options import option
+from ..text import first_few, plural, printable
 from .base import PhotoFiles, check_split
-from .layout import not_found, visible
-
-SPLITS = ("train", "val", "valid", "validation", "test")
-# HEIC is here so that, without a Pillow plug-in for it, such files are named and not overlooked.
-_EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".jp2", ".png", ".webp", ".avif", ".heic"),
-    *(".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"),
-)
+from .layout import DatasetNotFoundError, bad_line, not_found, read_lines, visible
+from .splits import NO_SPLITS, ambiguous, choose_split, contents, find_splits, matching, role_of
+from .tree import Folder
 
 
 def open_folder(root: Path, split: str) -> PhotoFiles:
     """`root` itself, or its folder for the split if it is divided into splits."""
     if not root.is_dir():
         raise not_found("pictures", root)
-    folders = {entry.name.lower(): Path(entry) for entry in visible(root) if entry.is_dir()}
-    splits = [name for name in SPLITS if name in folders]
-    # Among many other folders, a lone "train" is a class of vehicle.
-    if len(splits) > 1 or (splits and len(folders) == 1):
-        check_split(str(root), split, splits)
-        return _read_folder(folders[split])
-    check_split(f"{root}, which has no folders for splits", split, ["train"])
-    return _read_folder(root)
+    top = Folder(root)
+    if splits := find_splits(top, split):
+        return _read_split(choose_split(top, splits, split), splits)
+    if split == NO_SPLITS:
+        return _read(top, _labels(top), list(top.folders))
+    check_split(f"{printable(str(root))}, which has no folders for splits", split, ["train"])
+    labels = _labels(top)
+    if role_of(top.name):  # one split, given as the root: its siblings share its class numbers
+        with contextlib.suppress(PermissionError):
+            siblings = [f for f in Folder(root.parent).all_folders if role_of(f.name)]
+            if siblings and set(labels.values()) & set(_classes(siblings)):
+                return _read_split(top, siblings)
+    return _read(top, labels, sorted(set(labels.values()) - {""}))
 
 
 def open_presplit(folders: Iterable[Path], split: str, class_name: str) -> PhotoFiles | None:
@@ -37,39 +39,102 @@ def open_presplit(folders: Iterable[Path], split: str, class_name: str) -> Photo
     for folder in folders:
         pictures = folder / split
         if pictures.is_dir() and any(re.match(class_name, e.name) for e in visible(pictures)):
-            return _read_folder(pictures)
+            splits = [
+                Folder(folder / name) for name in ("train", "test") if (folder / name).is_dir()
+            ]
+            return _read_split(Folder(pictures), splits)
     return None
 
 
-def _read_folder(folder: Path) -> PhotoFiles:
-    entries = visible(folder)
-    loose = [e.name for e in entries if e.name.lower().endswith(_EXTENSIONS) and not e.is_dir()]
-    classes = {e.name: list(_pictures(Path(e), e.name)) for e in entries if e.is_dir()}
-    classes = {name: keys for name, keys in classes.items() if keys}
-    keys = [key for members in classes.values() for key in members]
-    if not keys:
-        if not loose:
-            raise not_found("pictures", folder)
-        return PhotoFiles(folder, loose, [0] * len(loose), [folder.name])
-    if loose:
-        found = f"{plural(len(loose), 'picture')} ({first_few(loose, 3)}) beside the class folders"
-        if len(loose) >= len(keys):
+def _classes(splits: Sequence[Folder]) -> list[str]:
+    """The training split's folders. An empty one counts if another split has pictures for it."""
+    training = matching(splits, "train")[:1]
+    listed = {folder.name for split in training or splits for folder in contents(split).all_folders}
+    filled = {name for split in training or splits for name in contents(split).folders}
+    if listed - filled:
+        filled.update(name for split in splits for name in contents(split).folders)
+    return sorted(listed & filled)
+
+
+def _read_split(split: Folder, splits: Sequence[Folder]) -> PhotoFiles:
+    """One split, with the class numbers of them all."""
+    folder, classes = contents(split), _classes(splits)
+    labels = _labels(folder)
+    if len(folder.folders) == 1 and len((only := next(iter(folder.folders.values()))).folders) > 1:
+        raise ambiguous(folder, only, f"the classes may be the folders in {only.name}")
+    where = printable(str(folder.path))
+    if "" in labels.values():
+        if classes or any(contents(other).folders for other in splits):
             raise OcCaMixError(
-                f"Expected {folder} to hold either pictures or class folders, but found {found} "
-                f"({first_few(list(classes), 3)}). Move one kind or the other."
+                f"Expected class folders in {where}, as in the other splits, but found only "
+                f"pictures. To read them with no labels, give {option('root', str(folder.path))}."
             )
-        warnings.warn(f"Passing over {found} of {folder}.", stacklevel=2)
-    targets = [target for target, members in enumerate(classes.values()) for _ in members]
-    return PhotoFiles(folder, keys, targets, list(classes))
+        return _read(folder, labels, [], split.path.parent.name)
+    if strangers := sorted(set(labels.values()) - set(classes)):
+        raise OcCaMixError(
+            f"Expected the training split's classes in {where}, but found {first_few(strangers)}. "
+            "Correct their names, or add empty folders of those names to the training split. To "
+            f"number this split's classes apart, give {option('root', str(folder.path))} and "
+            f"{option('split', NO_SPLITS)}."
+        )
+    return _read(folder, labels, classes)
 
 
-def _pictures(folder: Path, key: str) -> Iterator[str]:
-    for entry in visible(folder):
-        if entry.is_dir():
-            leads_back = entry.is_symlink() and folder.resolve().is_relative_to(
-                Path(entry).resolve()
+def _read(
+    folder: Folder, labels: dict[str, str], classes: list[str], name: str | None = None
+) -> PhotoFiles:
+    """With no classes, all pictures are of one, which is called `name` or as the folder is."""
+    numbers = {label: number for number, label in enumerate(classes)}
+    targets = [numbers[label] if label else 0 for label in labels.values()]
+    photos = PhotoFiles(folder.path, list(labels), targets, classes or [name or folder.name])
+    photos.passed_over = list(folder.unknown_files())
+    return photos
+
+
+def _labels(folder: Folder) -> dict[str, str]:
+    """Each picture's class name, which is empty in a flat folder."""
+    if (path := folder.path / "val_annotations.txt").is_file() and list(folder.folders) == [
+        "images"
+    ]:
+        return _tiny_imagenet_labels(folder, path)
+    labels = {
+        key: name for name, inner in folder.folders.items() for key in inner.pictures(f"{name}/")
+    }
+    loose = folder.loose
+    if not labels and not loose:
+        raise _no_pictures(folder)
+    if labels and loose:
+        where = printable(str(folder.path))
+        found = f"{plural(len(loose), 'picture')} ({first_few(loose, 3)}) beside the class folders"
+        if len(loose) >= len(labels):
+            raise OcCaMixError(
+                f"Expected {where} to hold either pictures or class folders, but found {found} "
+                f"({first_few(list(folder.folders), 3)}). Move one kind or the other."
             )
-            if not leads_back:
-                yield from _pictures(Path(entry), f"{key}/{entry.name}")
-        elif entry.name.lower().endswith(_EXTENSIONS):
-            yield f"{key}/{entry.name}"
+        warnings.warn(f"Passing over {found} of {where}.", stacklevel=2)
+    return labels or dict.fromkeys(loose, "")
+
+
+def _tiny_imagenet_labels(folder: Folder, path: Path) -> dict[str, str]:
+    listed: dict[str, str] = {}
+    for number, line in read_lines(path):
+        match = re.fullmatch(r"(\S+)\s+(\w+)(\s+\d+)*", line)
+        if not match or listed.setdefault(f"images/{match[1]}", match[2]) != match[2]:
+            raise bad_line(path, number, line, "a new picture's name, its class and its box")
+    keys = list(folder.folders["images"].pictures("images/"))
+    if missing := [key for key in keys if key not in listed]:
+        raise OcCaMixError(
+            f"Expected {path} to give each picture's class, but it has no line for "
+            f"{first_few(missing, 3)}. Restore it from the dataset's archive."
+        )
+    return {key: listed[key] for key in keys}
+
+
+def _no_pictures(folder: Folder) -> DatasetNotFoundError:
+    if unknown := list(folder.unknown_files()):
+        return DatasetNotFoundError(
+            f"Expected pictures under {printable(str(folder.path))}, but found only files that "
+            f"Pillow does not read: {first_few(unknown, 3)}. Convert them, or register a Pillow "
+            f"plug-in that reads them, or correct {option('root')}."
+        )
+    return not_found("pictures", folder.path)

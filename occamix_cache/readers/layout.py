@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import OcCaMixError
+from ..options import option
 from ..text import first_few, printable
 
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -35,7 +36,7 @@ def places(root: Path, *hints: str) -> Iterator[Path]:
         ]
 
 
-def not_found(what: str, root: Path, advice: str = "") -> DatasetNotFoundError:
+def not_found(what: str, root: Path) -> DatasetNotFoundError:
     if root.is_dir():
         names = [entry.name for entry in visible(root)]
         found = f"found only {first_few(names)}" if names else "it is empty"
@@ -43,7 +44,7 @@ def not_found(what: str, root: Path, advice: str = "") -> DatasetNotFoundError:
         found = "that is not a folder" if root.exists() else "there is no such folder"
     return DatasetNotFoundError(
         f"Expected {what} under {printable(str(root))}, but {found}. "
-        f"Set --root to the dataset's folder or its parent{advice}."
+        f"Set {option('root')} to the dataset's folder."
     )
 
 

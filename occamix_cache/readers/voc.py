@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from ..errors import OcCaMixError
+from ..options import option
 from .base import PhotoFiles, check_split
 from .layout import bad_line, not_found, places, read_lines
 
@@ -35,7 +36,7 @@ def _from_lists(folders: list[Path], home: Path, split: str) -> dict[str, int]:
     if lists is None:
         raise OcCaMixError(
             f"Expected imgsets/, which defines the splits, beside {home}, but found only the "
-            "images. Copy it from the VOC 2005 development kit, or use --split all."
+            f"images. Copy it from the VOC 2005 development kit, or give {option('split', 'all')}."
         )
     found: dict[str, int] = {}
     for part in _LISTS[split]:

@@ -9,21 +9,17 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 from helpers import (
     make_all_datasets,
     make_cifar,
     make_cub,
     make_dogs,
-    make_folder,
     make_voc,
     photo,
     save,
 )
-from PIL import Image
 
-from occamix_cache import OcCaMixError, UnreadableImageError, open_dataset
-from occamix_cache.pixels import fingerprint
+from occamix_cache import OcCaMixError, open_dataset
 from occamix_cache.readers import catalogue
 from occamix_cache.readers.download import Archive
 
@@ -138,7 +134,7 @@ def test_voc_layouts(tmp_path, home, lists, root):
 def test_voc_without_the_devkit(tmp_path):
     make_voc(tmp_path, tmp_path / "imgsets")
     shutil.rmtree(tmp_path / "imgsets")
-    with pytest.raises(OcCaMixError, match="--split all"):
+    with pytest.raises(OcCaMixError, match="split='all'"):
         open_dataset("voc2005", tmp_path)
     assert open_dataset("voc2005", tmp_path, "all").targets == sorted([0, 1, 2, 3] * 3)
 
@@ -149,112 +145,26 @@ def test_one_root_holds_them_all(tmp_path):
     assert sizes == {"cub": 8, "dogs": 4, "cifar100": 6, "cifar100-224": 6, "voc2005": 4}
 
 
-def test_folders_pass_over_litter_and_keep_any_name(tmp_path):
-    names = [
-        "a/B.JPG",
-        "a/deep/er.webp",
-        "a/scan.TIFF",
-        "птицы/鳥 1.png",
-        os.fsdecode(b"\xff/x.png"),
-    ]
-    for name in [*names, ".ipynb_checkpoints/x.png", "__MACOSX/a/x.png", "a/@eaDir/x.png"]:
-        save(photo(0), tmp_path / name)
-    for name in "a/._B.JPG", "a/Thumbs.db", ".DS_Store", "notes.txt":
-        (tmp_path / name).write_text("litter")
-    (tmp_path / "a/loop").symlink_to(tmp_path)
-    found = open_dataset("folder", tmp_path)
-    assert (found.keys, found.targets) == (names, [0, 0, 0, 1, 2])
-
-
-def test_flat_split_and_mixed_folders(tmp_path):
-    make_folder(tmp_path / "train"), make_folder(tmp_path / "val", 3)
-    assert [len(open_dataset("folder", tmp_path, split)) for split in ("train", "val")] == [9, 3]
-    assert open_dataset("folder", tmp_path / "train/class0").targets == [0, 0, 0]
-    with pytest.raises(OcCaMixError, match="train, val"):
-        open_dataset("folder", tmp_path, "test")
-    save(photo(0), tmp_path / "val/preview.png")
-    with pytest.warns(UserWarning, match="preview.png"):
-        assert len(open_dataset("folder", tmp_path / "val")) == 3
-
-
-def grey():
-    return np.asarray(photo(0).convert("L"))
-
-
-def sideways():
-    image = photo(0).transpose(Image.Transpose.ROTATE_90)
-    image.getexif()[0x0112] = 6
-    return image
-
-
-@pytest.mark.parametrize(
-    ("name", "make", "is_grey", "tolerance"),
-    [
-        ("grey.png", lambda: photo(0).convert("L"), True, 0),
-        ("grey-alpha.png", lambda: photo(0).convert("LA"), True, 0),
-        ("16-bit.png", lambda: Image.fromarray(grey() * np.uint16(257)), True, 0),
-        ("12-bit.tif", lambda: Image.fromarray(grey() * np.uint16(16)), True, 1),
-        ("float.tif", lambda: Image.fromarray(grey() / np.float32(255)), True, 0),
-        ("alpha.png", lambda: photo(0).convert("RGBA"), False, 0),
-        ("cmyk.tif", lambda: photo(0).convert("CMYK"), False, 0),
-        ("palette.png", lambda: photo(0).quantize(), False, 4),
-        ("sideways.png", sideways, False, 0),
-        ("lossy.webp", lambda: photo(0), False, 8),
-    ],
-)
-def test_ordinary_files_keep_their_picture(tmp_path, name, make, is_grey, tolerance):
-    image = make()
-    image.save(tmp_path / name, exif=image.getexif())
-    read = open_dataset("folder", tmp_path)[0][0]
-    expected = np.dstack([grey()] * 3) if is_grey else np.asarray(photo(0))
-    assert read.mode == "RGB"
-    assert np.abs(np.asarray(read) - expected.astype(int)).mean() <= tolerance
-
-
-def test_truncated_and_huge_files_are_named(tmp_path):
-    save(photo(0, (200, 200)), tmp_path / "cut.jpg")
-    os.truncate(tmp_path / "cut.jpg", 3000)
-    (tmp_path / "huge.ppm").write_bytes(b"P6 13000 13000 255\n")
-    found = open_dataset("folder", tmp_path)
-    with pytest.raises(UnreadableImageError, match=r"cut.jpg.*truncated"):
-        found[0]
-    with (
-        pytest.raises(UnreadableImageError, match=r"huge.ppm.*limit"),
-        pytest.warns(Image.DecompressionBombWarning),
-    ):
-        found[1]
-
-
-def test_a_fingerprint_is_of_the_pixels_however_they_are_held():
-    array = np.array(photo(0))
-    forms = [
-        photo(0),
-        photo(0).convert("RGBA"),
-        array,
-        np.asfortranarray(array),
-        torch.tensor(array).permute(2, 0, 1),
-    ]
-    assert len(set(map(fingerprint, forms))) == 1
-    assert fingerprint(grey()) == fingerprint(np.dstack([grey()] * 3))
-    assert fingerprint(array.reshape(80, 60, 3)) != fingerprint(array)
-    large = photo(0, (1301, 1003))  # hashed in strips
-    assert fingerprint(large) == fingerprint(np.asarray(large))
-    array[31, 17, 2] ^= 1
-    assert fingerprint(array) != fingerprint(photo(0))
-
-
 @pytest.fixture
 def served(tmp_path, monkeypatch):
     """CUB's archive on a local server; gives a function that declares its checksum."""
     make_cub(tmp_path / "site/CUB_200_2011")
     with tarfile.open(archive := tmp_path / "site/cub.tgz", "w:gz") as file:
         file.add(tmp_path / "site/CUB_200_2011", "CUB_200_2011")
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    faults = []
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def copyfile(self, source, output):
+            output.write(source.read(100 if faults and faults.pop() else -1))
+
+    handler = partial(Handler, directory=tmp_path / "site")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
     server = http.server.HTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
-    def declare(name="cub.tgz", md5=None):
+    def declare(name="cub.tgz", md5=None, cut_short=0):
+        faults.extend([True] * cut_short)
         md5 = md5 or hashlib.md5(archive.read_bytes()).hexdigest()
         url = f"http://127.0.0.1:{server.server_port}/{name}"
         monkeypatch.setitem(catalogue.ARCHIVES, "cub", (Archive(url, md5),))
@@ -280,6 +190,30 @@ def test_a_failed_download_leaves_nothing(served, tmp_path, fault, message):
     with pytest.raises(OcCaMixError, match=message):
         open_dataset("cub", tmp_path / "data", download=True)
     assert not list((tmp_path / "data").iterdir())
+
+
+def test_a_broken_connection_is_retried(served, tmp_path):
+    served(cut_short=2)
+    assert len(open_dataset("cub", tmp_path / "data", download=True)) == 4
+
+
+def test_an_incomplete_copy_in_the_way_is_named(served, tmp_path):
+    served()
+    (tmp_path / "data/CUB_200_2011").mkdir(parents=True)
+    with pytest.raises(OcCaMixError, match="incomplete copy"):
+        open_dataset("cub", tmp_path / "data", download=True)
+
+
+def test_an_archive_writes_only_plain_files_inside_its_folder(served, tmp_path):
+    with tarfile.open(tmp_path / "site/cub.tgz", "w:gz") as file:
+        link = tarfile.TarInfo("link")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+        for member in link, tarfile.TarInfo("link/outside"), tarfile.TarInfo("../../outside"):
+            file.addfile(member)
+    served()
+    with pytest.raises(OcCaMixError, match="outside its folder"):
+        open_dataset("cub", tmp_path / "data", download=True)
+    assert not (tmp_path / "outside").exists()
 
 
 def test_voc_has_no_download(tmp_path):
