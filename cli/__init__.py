@@ -11,6 +11,7 @@ import occamix_cache
 from occamix_cache import options
 
 from .build import build
+from .export import export
 from .info import info
 from .inspect import inspect
 from .verify import verify
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (build, info, verify, inspect):
+for command in (build, info, verify, inspect, export):
     app.command()(command)
 
 
@@ -49,6 +50,7 @@ def _options(
       occamix-cache info cub.h5
       occamix-cache verify cub.h5
       occamix-cache inspect cub.h5 --output cub.html
+      occamix-cache export cub.h5 --q 50 --output maps
     """
 
 

@@ -3,11 +3,14 @@
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import occamix_cache
+
+if TYPE_CHECKING:
+    from occamix_cache.readers.base import Photos
 
 CacheFile = Annotated[Path, typer.Argument(metavar="CACHE", help="A file that build wrote.")]
 MovedRoot = Annotated[
@@ -26,7 +29,7 @@ def open_named(
     split: str | None,
     download: bool = False,
     value_range: tuple[float, float] | None = None,
-) -> Any:
+) -> "Photos":
     if ":" in name:
         sys.path.insert(0, os.getcwd())  # as `python -m` does
     return occamix_cache.open_dataset(

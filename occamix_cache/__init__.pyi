@@ -12,6 +12,7 @@ from .errors import CacheMissWarning as CacheMissWarning
 from .errors import DamagedCacheError as DamagedCacheError
 from .errors import OcCaMixError as OcCaMixError
 from .errors import UnreadableImageError as UnreadableImageError
+from .export import export_maps as export_maps
 from .mix.attention import ModelAttention as ModelAttention
 from .mix.attentive import AttentiveCutMix as AttentiveCutMix
 from .mix.attentive import OcCaMix as OcCaMix

@@ -1,0 +1,39 @@
+"""occamix-cache export"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import occamix_cache
+
+from .datasets import CacheFile, MovedRoot, OtherDataset, OtherSplit, open_named
+
+
+def export(
+    cache: CacheFile,
+    q: Annotated[
+        int, Option("--q", metavar="Q", help="Superpixels an image. The nearest level is written.")
+    ],
+    output: Annotated[Path, Option(metavar="DIR", help="The folder to write in.")],
+    root: MovedRoot = None,
+    dataset: OtherDataset = None,
+    split: OtherSplit = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Default: every core allowed.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the maps of an earlier export.")
+    ] = False,
+) -> None:
+    """Write each image's map as a 16-bit PNG, at the photograph's own size.
+
+    The photographs are read only for a cache in format 1, which does not record their sizes.
+
+    \b
+    Example:
+      occamix-cache export cub.h5 --q 50 --output maps
+    """
+    photos = open_named(dataset, root, split) if dataset else None
+    report = occamix_cache.export_maps(
+        cache, output, q=q, root=root, dataset=photos, workers=workers, overwrite=overwrite
+    )
+    print(report)
