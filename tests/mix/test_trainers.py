@@ -1,4 +1,4 @@
-"""The recipes for Lightning and accelerate are run from the manual, by test_docs.py."""
+"""The recipes for other libraries are run from docs/trainers.md, by test_docs.py."""
 
 import pytest
 import torch
