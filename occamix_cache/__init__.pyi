@@ -7,6 +7,7 @@ from .data.batch import Batch as Batch
 from .data.batch import Sample as Sample
 from .data.batch import collate as collate
 from .data.dataset import SuperpixelDataset as SuperpixelDataset
+from .data.transform import SuperpixelTransform as SuperpixelTransform
 from .errors import CacheMissError as CacheMissError
 from .errors import CacheMissWarning as CacheMissWarning
 from .errors import DamagedCacheError as DamagedCacheError

@@ -1,166 +1,136 @@
 """The wrapper that gives each view of a dataset its superpixels."""
 
-from collections.abc import Callable, Iterable
-from importlib import import_module
+from collections.abc import Iterable
 from typing import Any, Literal
 
-import numpy as np
-import torch
 from torch.utils.data import Dataset
 
+from ..adapters.protocols import Columns, MapDataset, Transform
 from ..adapters.samples import Samples
-from ..errors import CacheMissError, DamagedCacheError, OcCaMixError
-from ..segment import slic
-from ..segment.levels import canvas_q
-from ..store.reader import CacheLike, CacheReader, as_cache
-from ..validation import checked_q_range
-from . import albumentations
+from ..errors import OcCaMixError
+from ..store.reader import CacheLike, CacheReader
 from .batch import Sample
-from .follow import follow
-from .live import view_pixels
-from .tally import Tally
-from .trail import Trail
+from .transform import SuperpixelTransform
 
-FARTHEST = 4 / 3  # times the finest or coarsest stored q that a view may need
 _PROBES = 64
-
-
-class _Miss(Exception):
-    """Its arguments are the cause, which is warned of once, and a message."""
+_OF_THE_TRANSFORM = ("cache", "colour_only", "hit_rate", "hits", "misses", "on_miss", "q_range")
 
 
 class SuperpixelDataset(Dataset[Sample]):
     """Wrap a dataset so that it yields `Sample(image, target, superpixels, q)`.
 
+    `image` is what the transform gives, and `superpixels` is `(H, W)` int16, numbered from 1 with
+    0 for padding. The dataset's own attributes, such as `targets`, can be read and set here.
+
     Args:
-        dataset: Any map-style dataset. A transform that it has is taken over, on a copy.
-        cache: A cache or its path. None segments every view live.
+        dataset: Any map-style dataset. Its own `transform` is followed, and later changes to it
+            take effect.
+        cache: A `SuperpixelCache` or its path. None segments every view live.
         transform: Runs after the dataset's own, if that is a different one.
-        q_range: q is drawn uniformly from it, both ends included. Default: the build's.
+        columns: The keys or positions of a row's image and target, such as `("img", "species")`.
+        q_range: q, the number of superpixels asked of SLIC, is drawn uniformly from it for each
+            view, both ends included. Default: the cache's.
         on_miss: For a view that the cache cannot serve, "segment" it live or raise an "error".
-        colour_only: Steps, their classes or their functions that are known to move no pixel.
+        colour_only: Steps, their classes or their functions that you know to move no pixel. It is
+            needed only for a step that a `CacheMissWarning` names.
+
+    Attributes:
+        dataset: The dataset that was wrapped.
+        transform: The one that was given, or else the dataset's own. Assign to it to replace it.
+        hits: Views served from the cache so far, in all of a loader's workers.
+        misses: Views segmented live so far.
+        hit_rate: The share of views served from the cache; NaN before the first.
+
+    Example:
+        >>> from torchvision import transforms as T
+        >>> from occamix_cache import SuperpixelDataset, build_cache, open_dataset
+        >>> photos = open_dataset("sample")
+        >>> crop = T.Compose([T.Resize(72), T.RandomCrop(64), T.ToTensor()])
+        >>> report = build_cache(photos, "sample.h5", transform=crop, workers=1, progress=False)
+        >>> train = SuperpixelDataset(photos, "sample.h5", transform=crop)
+        >>> train[0].superpixels.shape, train.hit_rate
+        (torch.Size([64, 64]), 1.0)
     """
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: MapDataset,
         cache: CacheLike | None,
         *,
-        transform: Callable[..., Any] | None = None,
+        transform: Transform | None = None,
+        columns: Columns | None = None,
         q_range: tuple[int, int] | None = None,
         on_miss: Literal["segment", "error"] = "segment",
-        colour_only: Iterable[Any] = (),
+        colour_only: Iterable[object] = (),
     ) -> None:
-        if on_miss not in ("segment", "error"):
-            raise OcCaMixError(f"Expected on_miss='segment' or 'error', but found {on_miss!r}.")
-        if transform is not None and not callable(transform):
-            raise OcCaMixError(
-                f"Expected a callable transform, but found {type(transform).__name__}. "
-                "Put a list of steps in torchvision's Compose."
-            )
-        self.cache = None if cache is None else as_cache(cache)
-        if q_range is None:
-            if self.cache is None:
-                raise OcCaMixError("With cache=None, give a range such as q_range=(30, 100).")
-            q_range = self.cache.q_range
-        self.q_range = checked_q_range(q_range)
-        self.dataset, self.transform, self.on_miss = dataset, transform, on_miss
-        self.colour_only = tuple(colour_only)
-        self._samples, self._tally = Samples(dataset), Tally()
-        if self.cache is not None:
-            _check_is_for(self._samples, self.cache)
-            self.cache.prepare()
-        if cache is None:  # load the kernel now, so that forked workers need not
-            import_module("..segment.kernel", __package__)
-
-    @property
-    def classes(self) -> list[str]:
-        return self._samples.classes
-
-    @property
-    def hits(self) -> int:
-        """Views served from the cache so far, in all of a loader's workers."""
-        return self._tally.hits
-
-    @property
-    def misses(self) -> int:
-        """Views segmented live so far."""
-        return self._tally.misses
-
-    @property
-    def hit_rate(self) -> float:
-        """The share of views served from the cache; NaN before the first."""
-        return self.hits / views if (views := self.hits + self.misses) else float("nan")
+        self._samples = Samples(dataset, columns)
+        if transform is self._own_transform():
+            transform = None  # so that it goes when the dataset's is changed
+        self._core = SuperpixelTransform(
+            transform, cache, q_range=q_range, on_miss=on_miss, colour_only=colour_only
+        )
+        self._replaces_own = False
+        self._samples.check_rows()
+        if self._core.cache is not None:
+            _check_is_for(self._samples, self._core.cache)
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def __getitem__(self, index: int) -> Sample:
         image, target, transforms = self._samples[index]
-        if self.transform is not None and self.transform not in transforms:
-            transforms += (self.transform,)
-        cache = self.cache
-        by_mask = len(transforms) == 1 and albumentations.is_pipeline(transforms[0].__class__)
-        if by_mask:
-            image = albumentations.prepared(image)
-        row = None if cache is None else cache.find(image)  # before a step works in place
-        if by_mask:
-            side = 1 if cache is None else cache.size
-            view, trail = albumentations.follow(transforms[0], image, self.colour_only, side)
+        given = self._core.transform
+        if self._replaces_own:
+            transforms = ()
+        if given is not None and given not in transforms:
+            transforms += (given,)
+        view, superpixels, q = self._core._apply(
+            transforms, image, lambda: f"Image {self._samples.key(int(index))!r}"
+        )
+        return Sample(view, target, superpixels, q)
+
+    @property
+    def dataset(self) -> MapDataset:
+        return self._samples.dataset
+
+    @property
+    def classes(self) -> list[str]:
+        return self._samples.classes
+
+    @property
+    def transform(self) -> Transform | None:
+        given = self._core.transform
+        return self._own_transform() if given is None and not self._replaces_own else given
+
+    @transform.setter
+    def transform(self, transform: Transform | None) -> None:
+        # The dataset is left as it is, since another split may share it.
+        self._replaces_own |= self._core.transform is None
+        self._core.transform = transform
+
+    def _own_transform(self) -> Transform | None:
+        """The dataset's `transform`, looked for through any `Subset`s."""
+        dataset: object = self.dataset
+        while not hasattr(dataset, "transform") and hasattr(dataset, "dataset"):
+            dataset = dataset.dataset
+        return getattr(dataset, "transform", None)
+
+    def __getattr__(self, name: str) -> Any:
+        # Not `__getitems__`, with which a loader would go round the wrapper.
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._core if name in _OF_THE_TRANSFORM else self.dataset, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _OF_THE_TRANSFORM:
+            setattr(self._core, name, value)
+        elif name.startswith("_") or hasattr(type(self), name) or not self._passes_on(name):
+            super().__setattr__(name, value)
         else:
-            view, trail = follow(transforms, image, self.colour_only)
-        # Drawn last, so that the transform meets the random numbers that it would alone.
-        q = int(torch.randint(self.q_range[0], self.q_range[1] + 1, size=(1,)).item())
+            setattr(self.dataset, name, value)
 
-        labels = None
-        if cache is not None:
-            try:
-                labels = trail.look_up(_stored_labels(cache, row, trail, q))
-            except _Miss as miss:
-                self._report(index, *miss.args)
-        self._tally.count(hit=labels is not None)
-        if labels is None:
-            labels = self._segment(view, trail, q)
-        return Sample(view, target, torch.from_numpy(labels), q)
-
-    def _report(self, index: int, cause: str, message: str) -> None:
-        message = f"Image {self._samples.key(int(index))!r}: {message}"
-        if self.on_miss == "error":
-            raise CacheMissError(message) from None
-        self._tally.warn_once(cause, f"{message} Such views are segmented live, which is slower.")
-
-    def _segment(self, view: Any, trail: Trail, q: int) -> np.ndarray:
-        pixels = view_pixels(view, trail.normalisation)
-        if self.cache is None:
-            return slic(pixels, [q])[0]
-        labels = slic(pixels, [q], compactness=self.cache.settings.compactness)[0]
-        if not trail.unfollowed:  # padding is 0, as it is in the views that are served
-            labels *= trail.look_up(np.ones((self.cache.size,) * 2, np.uint8))
-        return labels
-
-
-def _stored_labels(cache: CacheReader, row: int | None, trail: Trail, q: int) -> np.ndarray:
-    if step := trail.unfollowed:
-        raise _Miss(
-            step,
-            f"the transform cannot be followed through {step}. If that moves no pixel, say so with "
-            "SuperpixelDataset(..., colour_only=[step]).",
-        )
-    if row is None:
-        raise _Miss("absent", f"it is not in {cache.path.name}. Build again to add new images.")
-    wanted = canvas_q(q, max(trail.area, 1e-6), trail.padded)
-    level, mismatch = cache.level_for(wanted, row)
-    if mismatch > FARTHEST and not cache.q_values[0] <= wanted <= cache.q_values[-1]:
-        raise _Miss(
-            "level",
-            f"q={q} in a view of {trail.area:.0%} of it needs a level near {wanted}, but "
-            f"{cache.path.name} holds {cache.q_values[0]} to {cache.q_values[-1]}. Build with a "
-            "wider --q-range or a smaller --min-crop.",
-        )
-    try:
-        return cache.read(row, level)
-    except DamagedCacheError as error:
-        raise _Miss("damaged", str(error)) from error
+    def _passes_on(self, name: str) -> bool:
+        return "_samples" in vars(self) and name not in vars(self) and hasattr(self.dataset, name)
 
 
 def _check_is_for(samples: Samples, cache: CacheReader) -> None:
@@ -173,10 +143,13 @@ def _check_is_for(samples: Samples, cache: CacheReader) -> None:
         samples.decode(0)  # raises, with the reason
     source = cache.source
     built = f"{source.name} ({source.split}) in {source.root}" if source else "another dataset"
-    raise OcCaMixError(
+    sentences = (
         f"{cache.path} was made for other images: none of {tried} taken from across this dataset "
         f"is in it. It holds {len(cache):,} images of {built}. The likely causes are another split "
-        "or dataset, a resize or augmentation inside the dataset's __getitem__, files saved again "
-        "since, or a loader that treats EXIF rotation differently. Build a cache of this very "
-        "dataset with build_cache(dataset, path)."
+        "or dataset, a resize or augmentation inside the dataset's __getitem__ (use "
+        "SuperpixelTransform there), files saved again since, or a loader that treats EXIF "
+        "rotation differently.",
+        cache.decoder_note(),
+        "Build a cache of this very dataset with build_cache(dataset, path).",
     )
+    raise OcCaMixError(" ".join(filter(None, sentences)))

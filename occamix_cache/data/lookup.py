@@ -1,32 +1,39 @@
-"""Take each pixel of a view back through a trail's moves, and read the label that lies there."""
+"""Take each pixel of a view back through its mappings, and read the label that lies there."""
+
+import math
 
 import numpy as np
 from numba import types
 
 from ..jit import compiled, entry_point, inlined
 
-MOVE = 11  # numbers: eight of a homography, the input's width and height, and its border
+MAPPING = 11  # numbers: eight of a homography, the input's width and height, and its border
 BORDERS = {"constant": 0, "edge": 1, "reflect": 2, "symmetric": 3}  # what lies beyond the input
 _CONSTANT, _EDGE, _REFLECT = BORDERS["constant"], BORDERS["edge"], BORDERS["reflect"]
+_FRACTION = 32  # bits of a fixed-point coordinate
 
 
-def _look_up(moves: np.ndarray, labels: np.ndarray, view: np.ndarray) -> None:
+def _look_up(mappings: np.ndarray, labels: np.ndarray, view: np.ndarray) -> None:
+    axis_aligned = affine = True
+    for at in range(0, mappings.size, MAPPING):
+        flat = mappings[at + 6] == 0 and mappings[at + 7] == 0
+        axis_aligned &= flat and mappings[at + 1] == 0 and mappings[at + 3] == 0
+        affine &= flat and mappings[at + 10] == _CONSTANT
+    if affine and not axis_aligned:
+        _along_lines(mappings, labels, view)
+        return
+
     height, width = view.shape
-    upright = True
-    for at in range(0, moves.size, MOVE):
-        for term in (1, 3, 6, 7):
-            upright &= moves[at + term] == 0
-
-    count = max(height, width) if upright else width
+    count = max(height, width) if axis_aligned else width
     points, cells = np.empty((2, count)), np.empty((2, count), np.uint32)
     inside = np.empty((2, count), np.uint8)
     for y in range(height):
-        # With no turn or slant, rows and columns are independent and the diagonal gives them all.
-        if y == 0 or not upright:
+        # Where rows and columns are independent, the diagonal gives them all.
+        if y == 0 or not axis_aligned:
             for x in range(count):
-                points[0, x], points[1, x] = x + 0.5, (x if upright else y) + 0.5
-            _find_cells(moves, view.shape, labels.shape[0], points, cells, inside)
-        if upright:
+                points[0, x], points[1, x] = x + 0.5, (x if axis_aligned else y) + 0.5
+            _find_cells(mappings, view.shape, labels.shape, points, cells, inside)
+        if axis_aligned:
             row, in_row = cells[1, y], inside[1, y]
             for x in range(width):
                 view[y, x] = labels[row, cells[0, x]]
@@ -38,22 +45,63 @@ def _look_up(moves: np.ndarray, labels: np.ndarray, view: np.ndarray) -> None:
 
 
 @compiled
+def _along_lines(mappings: np.ndarray, labels: np.ndarray, view: np.ndarray) -> None:
+    """With affine mappings, a row of the view is a line on the canvas, with padding at its ends."""
+    height, width = view.shape
+    for row in range(height):
+        x, y, dx, dy = 0.5, row + 0.5, 1.0, 0.0
+        start, stop, across, down = 0.0, float(width), 1.0, 1.0
+        for at in range(mappings.size - MAPPING, -1, -MAPPING):
+            a, b, c, d, e, f, _, _, across, down, _ = mappings[at : at + MAPPING]
+            x, y, dx, dy = a * x + b * y + c, d * x + e * y + f, a * dx + b * dy, d * dx + e * dy
+            start, stop = _clip_line(start, stop, x, dx, across)
+            start, stop = _clip_line(start, stop, y, dy, down)
+        line = view[row]
+        line[:] = 0
+        if not start < stop:
+            continue
+        first, last = math.ceil(start), math.ceil(stop)
+        # A hair under the true scale keeps a point on the far border inside the canvas.
+        scale_x = (labels.shape[1] - 1e-3) / across * 2**_FRACTION
+        scale_y = (labels.shape[0] - 1e-3) / down * 2**_FRACTION
+        margin = 2 ** (_FRACTION - 11)
+        at_x, step_x = int((x + first * dx) * scale_x) + margin, int(dx * scale_x)
+        at_y, step_y = int((y + first * dy) * scale_y) + margin, int(dy * scale_y)
+        for column in range(np.uint64(first), np.uint64(last)):
+            line[column] = labels[np.uint64(at_y >> _FRACTION), np.uint64(at_x >> _FRACTION)]
+            at_x, at_y = at_x + step_x, at_y + step_y
+
+
+@inlined
+def _clip_line(
+    start: float, stop: float, position: float, step: float, extent: float
+) -> tuple[float, float]:
+    """The part of `start` to `stop` where position + t * step lies from 0 to `extent`."""
+    if not abs(step) > 1e-12:
+        return start, stop if 0 <= position < extent else start
+    enters, leaves = -position / step, (extent - position) / step
+    if not abs(enters) + abs(leaves) < math.inf:
+        return start, start
+    return max(start, min(enters, leaves)), min(stop, max(enters, leaves))
+
+
+@compiled
 def _find_cells(
-    moves: np.ndarray,
-    shape: tuple[int, int],
-    side: int,
+    mappings: np.ndarray,
+    view_size: tuple[int, int],
+    canvas_size: tuple[int, int],
     points: np.ndarray,
     cells: np.ndarray,
     inside: np.ndarray,
 ) -> None:
     """For `points`, (x or y, point), give the canvas's cells and whether they are not padding."""
     count = points.shape[1]
-    extents = float(shape[1]), float(shape[0])
+    extents = float(view_size[1]), float(view_size[0])
     for axis in range(2):
         for point in range(count):
             inside[axis, point] = 1
-    for at in range(moves.size - MOVE, -1, -MOVE):
-        a, b, c, d, e, f, g, h, width, height, border = moves[at : at + MOVE]
+    for at in range(mappings.size - MAPPING, -1, -MAPPING):
+        a, b, c, d, e, f, g, h, width, height, border = mappings[at : at + MAPPING]
         extents = width, height
         for point in range(count):
             x, y = points[0, point], points[1, point]
@@ -70,6 +118,7 @@ def _find_cells(
                 for point in range(count):
                     points[axis, point] = _fold(points[axis, point], extent, border)
     for axis in range(2):
+        side = canvas_size[1 - axis]
         scale = side / extents[axis]
         for point in range(count):
             cell = points[axis, point] * scale

@@ -1,80 +1,80 @@
-"""The steps of torchvision and timm whose effect on geometry is known. No other is trusted."""
+"""Find the steps inside a transform: to apply `colour_only`, and to name them in a warning."""
 
-from collections.abc import Sequence
-from enum import Enum
-from types import FunctionType
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 
+from .recorder import call_by_keyword, unmoved, watched
 
-class Role(Enum):
-    COLOUR = "moves no pixel"
-    GEOMETRY = "moves pixels only through torchvision's functions"
-    SEQUENCE = "runs other steps in order"
-    CONTAINER = "chooses among other steps"
-    TIMM_OPERATION = "calls one function on a Pillow image"
+_LIBRARIES = ("albumentations", "timm", "torch", "torchvision")
+_UNRECORDED = ("AugMix", "ElasticTransform", "Morphological", "SelectiveChannelTransform")
 
 
-_TORCHVISION = {
-    Role.COLOUR: """
-        ColorJitter ConvertImageDtype GaussianBlur GaussianNoise Grayscale Identity JPEG Normalize
-        PILToTensor RGB RandomAdjustSharpness RandomAutocontrast RandomChannelPermutation
-        RandomEqualize RandomErasing RandomGrayscale RandomInvert RandomPhotometricDistort
-        RandomPosterize RandomSolarize ToDtype ToImage ToPILImage ToPureTensor ToTensor""",
-    Role.GEOMETRY: """
-        AutoAugment CenterCrop Pad RandAugment RandomAffine RandomCrop RandomHorizontalFlip
-        RandomPerspective RandomResize RandomResizedCrop RandomRotation RandomShortestSize
-        RandomVerticalFlip RandomZoomOut Resize ScaleJitter TrivialAugmentWide""",
-    Role.SEQUENCE: "Compose",
-    Role.CONTAINER: "RandomApply RandomChoice RandomOrder",
-}
-_TIMM = {
-    Role.COLOUR: "MaybePILToTensor MaybeToTensor RandomErasing ToNumpy ToTensor",
-    Role.GEOMETRY: """
-        CenterCropOrPad RandomCropOrPad RandomPad RandomResizedCropAndInterpolation
-        ResizeKeepRatio TrimBorder""",
-    Role.CONTAINER: "AutoAugment RandAugment",
-    Role.TIMM_OPERATION: "AugmentOp",
-}
-_TORCH = {Role.COLOUR: "Identity", Role.SEQUENCE: "Sequential"}
-_ROLES = {
-    (library, name): role
-    for library, roles in (("torchvision", _TORCHVISION), ("timm", _TIMM), ("torch", _TORCH))
-    for role, names in roles.items()
-    for name in names.split()
-}
+class _Declared:
+    """Stands in for a step that the user has declared to move no pixel."""
 
-TIMM_COLOUR_FUNCTIONS = {
-    *("auto_contrast", "brightness", "color", "contrast", "desaturate", "equalize", "invert"),
-    *("gaussian_blur", "gaussian_blur_rand", "posterize", "sharpness", "solarize", "solarize_add"),
-}
-TIMM_GEOMETRY_FUNCTIONS = {
-    *("rotate", "shear_x", "shear_y"),
-    *("translate_x_abs", "translate_x_rel", "translate_y_abs", "translate_y_rel"),
-}
+    def __init__(self, step: Callable[..., dict[str, object]]) -> None:
+        self._step = step
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        if not args and "image" in kwargs:
+            return call_by_keyword(self._step, unmoved, kwargs)
+        return watched(self._step, unmoved)(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(object.__getattribute__(self, "_step"), name)
 
 
-def library_of(thing: object) -> str:
-    return getattr(thing, "__module__", "").partition(".")[0]
+def _parts(value: object) -> list | dict:
+    """The list or dict in which a step, or a collection of steps, holds its parts."""
+    if isinstance(value, list | tuple):
+        holds_steps = value and (callable(value[0]) or isinstance(value[0], list | tuple))
+        return (value if isinstance(value, list) else list(value)) if holds_steps else []
+    if isinstance(value, dict):
+        return value if len(value) < 1000 else {}
+    if isinstance(value, type | _Declared) or not (callable(value) or hasattr(value, "forward")):
+        return {}
+    return getattr(value, "__dict__", {})
 
 
-def role_of(kind: type) -> Role | None:
-    """A subclass has its parent's role only if it adds no behaviour."""
-    for base in kind.__mro__:
-        if role := _ROLES.get((library_of(base), base.__name__)):
-            return role
-        behaviour = FunctionType | staticmethod | classmethod | property
-        added = {name for name, value in vars(base).items() if isinstance(value, behaviour)}
-        if added - {"__init__", "__repr__"}:
-            break
-    return None
+def _items(parts: list | dict) -> list[tuple[int | str, object]]:
+    return list(parts.items() if isinstance(parts, dict) else enumerate(parts))
 
 
-def name_of(step: object) -> str:
-    if function := getattr(step, "lambd", None):
-        return f"Lambda({name_of(function)})"
-    return getattr(step, "__name__", type(step).__name__)
+@contextlib.contextmanager
+def declaring(transforms: Sequence[object], colour_only: Sequence[object]) -> Iterator[list]:
+    """The transforms, with a stand-in at each declared step until the context ends."""
+    declared, seen = set(map(id, colour_only)), set()
+
+    def substitute(value: object) -> object:
+        if id(value) in declared or id(type(value)) in declared:
+            return _Declared(value)  # type: ignore[arg-type]
+        if id(value) in seen:
+            return value
+        parts, changed = _parts(value), False
+        if not isinstance(value, tuple):
+            seen.add(id(value))
+        for key, part in _items(parts):
+            if (stand_in := substitute(part)) is not part:
+                undo.callback(parts.__setitem__, key, part)  # type: ignore[arg-type]
+                parts[key], changed = stand_in, True  # type: ignore[index]
+        return tuple(parts) if changed and isinstance(value, tuple) else value
+
+    with contextlib.ExitStack() as undo:
+        yield [substitute(transform) for transform in transforms]
 
 
-def is_declared(step: object, colour_only: Sequence[object]) -> bool:
-    """Whether the user has named this step, its class, or the function of its `Lambda`."""
-    names = step, type(step), getattr(step, "lambd", step)
-    return any(name is declared for name in names for declared in colour_only)
+def suspects(transforms: Sequence[object]) -> list[str]:
+    """The names of the innermost steps that may do something unrecorded."""
+    seen = set()
+
+    def search(value: object) -> list[str]:
+        if id(value) in seen or isinstance(value, type):
+            return []
+        seen.add(id(value))
+        name = getattr(value, "__name__", type(value).__name__)
+        library = (getattr(value, "__module__", None) or "").partition(".")[0]
+        if inner := [found for _, part in _items(_parts(value)) for found in search(part)]:
+            return [f"Lambda({found})" for found in inner] if name == "Lambda" else inner
+        return [name] * (callable(value) and (library not in _LIBRARIES or name in _UNRECORDED))
+
+    return list(dict.fromkeys(search(list(transforms))))

@@ -15,6 +15,8 @@ _MISSES, _HITS, _WARNED = range(3)
 
 
 class Tally:
+    """Hits, misses and the warnings given, in shared memory."""
+
     def __init__(self) -> None:
         self.__setstate__(torch.zeros(3, _SLOTS, dtype=torch.int64))
 
@@ -39,7 +41,7 @@ class Tally:
         self._table[_HITS if hit else _MISSES, (worker.id + 1) % _SLOTS if worker else 0] += 1
 
     def warn_once(self, cause: str, message: str) -> None:
-        """Processes that meet a cause together all write their name, and the last one speaks."""
+        """Warn once across workers: the last process id written wins."""
         slot = _WARNED, zlib.crc32(cause.encode()) % _SLOTS
         if not self._table[slot]:
             self._table[slot] = os.getpid()

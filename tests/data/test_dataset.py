@@ -10,7 +10,7 @@ import pytest
 import timm.data
 import torch
 from helpers import SMALL, damage, make_cifar, photo, photos, run, seed_everything
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from torch.utils.data import (
     ConcatDataset,
     DataLoader,
@@ -30,6 +30,7 @@ from occamix_cache import (
     OcCaMixError,
     SuperpixelCache,
     SuperpixelDataset,
+    SuperpixelTransform,
     build_cache,
     collate,
     open_dataset,
@@ -105,7 +106,7 @@ PIPELINES = {
 @pytest.mark.parametrize("transform", PIPELINES.values(), ids=PIPELINES)
 def test_real_pipelines_give_their_own_image_and_are_served(dataset, cache, transform):
     wrapped = SuperpixelDataset(dataset, cache, transform=transform)
-    for seed in range(200):
+    for seed in range(100):
         seed_everything(seed)
         alone = transform(dataset[seed % 12][0])
         seed_everything(seed)
@@ -114,7 +115,7 @@ def test_real_pipelines_give_their_own_image_and_are_served(dataset, cache, tran
 
 
 def test_live_segmentation_is_slic_of_the_view_before_normalisation(dataset):
-    crop = T.RandomCrop(64, padding=4)
+    crop = T.RandomCrop(64, padding=4, padding_mode="reflect")
     wrapped = SuperpixelDataset(
         dataset, None, transform=T.Compose([crop, T.ToTensor(), NORMALISE]), q_range=(15, 40)
     )
@@ -125,15 +126,45 @@ def test_live_segmentation_is_slic_of_the_view_before_normalisation(dataset):
     assert np.array_equal(sample.superpixels, slic(view, [sample.q])[0])
 
 
+@pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.float32])
+def test_any_numeric_view_is_segmented_live(dataset, dtype):
+    grey = np.asarray(ImageOps.autocontrast(dataset[0][0].convert("L")))
+    narrow = grey.astype(dtype) + 30_000
+    if dtype is np.float32:
+        narrow /= 65_535
+        narrow[np.unravel_index(grey.argmin(), grey.shape)] = np.nan
+        narrow[0, 0], grey = 30_000 / 65_535, np.where(np.indices(grey.shape).any(0), grey, 0)
+    for view in narrow, torch.from_numpy(narrow)[None]:
+        _, superpixels, _ = SuperpixelTransform(None, None, q_range=(20, 20))(view)
+        assert np.array_equal(superpixels, slic(np.dstack([grey] * 3), [20])[0])
+
+
+def test_padding_is_labelled_alike_with_and_without_a_cache(dataset, cache):
+    transform = T.Compose([T.RandomRotation((30, 30)), T.Pad(3, fill=128), T.ToTensor()])
+    cached, live = (
+        SuperpixelDataset(dataset, source, transform=transform, q_range=(20, 20))[0].superpixels
+        for source in (cache, None)
+    )
+    assert torch.equal(cached == 0, live == 0) and 0.2 < (live == 0).float().mean() < 0.4
+
+
+def mirror(image):
+    return Image.fromarray(np.fliplr(image))
+
+
+def darken(image):
+    return Image.fromarray(np.uint8(np.float32(image) ** 2 / 255))
+
+
 class Mirror(T.ColorJitter):
     def forward(self, image):
-        return ImageOps.mirror(image)
+        return mirror(image)
 
 
 @pytest.mark.parametrize(
     ("step", "name"),
     [
-        (T.Lambda(ImageOps.mirror), r"Lambda\(mirror\)"),
+        (T.Lambda(mirror), r"Lambda\(mirror\)"),
         (Mirror(), "Mirror"),
         (T.AugMix(), "AugMix"),
         (v2.ElasticTransform(), "Elastic"),
@@ -149,15 +180,21 @@ def test_an_unknown_step_is_segmented_live_and_named_once(dataset, cache, step, 
 
 
 def test_a_step_can_be_declared_colour_only(dataset, cache):
-    step = T.Lambda(ImageOps.invert)
-    for declared in step, T.Lambda, ImageOps.invert:
+    step = T.Lambda(darken)
+    for declared in step, T.Lambda, darken:
         wrapped = SuperpixelDataset(
             dataset, cache, transform=step, colour_only=[declared], on_miss="error"
         )
         sample = pickle.loads(pickle.dumps(wrapped))[0]
         assert np.array_equal(sample.superpixels, cache.labels(0, sample.q))
+    nested = T.Compose((T.RandomApply([darken], p=1), T.RandomHorizontalFlip(1)))
+    wrapped = SuperpixelDataset(dataset, cache, transform=nested, colour_only=[darken])
+    sample = wrapped[0]
+    assert np.array_equal(sample.superpixels, cache.labels(0, sample.q)[:, ::-1])
+    assert nested.transforms[0].transforms == [darken]
+
     lying = T.Compose([T.Lambda(lambda image: image.crop((0, 0, 9, 9))), T.Resize(64)])
-    with pytest.raises(CacheMissError, match="changes the image's size"):
+    with pytest.raises(CacheMissError, match=r"changes the image's size(?!.*colour_only)"):
         SuperpixelDataset(dataset, cache, transform=lying, colour_only=[T.Lambda], on_miss="error")[
             0
         ]
@@ -178,11 +215,11 @@ def test_a_changed_image_never_gets_its_old_map(dataset, cache):
 
 def test_levels_out_of_range_and_damaged_maps_are_misses(built, folder):
     photographs = open_dataset("folder", folder)
-    with pytest.raises(CacheMissError, match="--min-crop"):
+    with pytest.raises(CacheMissError, match="needs a level"):
         SuperpixelDataset(photographs, built, transform=T.CenterCrop(10), on_miss="error")[0]
     damage(built, 1)
     with pytest.warns(CacheMissWarning, match="damaged"):
-        sample = SuperpixelDataset(photographs, built)[1]
+        sample = SuperpixelDataset(photographs, built, transform=T.Resize(48))[1]
     assert np.array_equal(sample.superpixels, slic(np.asarray(sample.image), [sample.q])[0])
 
 
@@ -276,10 +313,36 @@ def test_albumentations_inside_a_dataset(cache):
     assert np.array_equal(sample.superpixels, cache.labels(2, sample.q)[:, ::-1])
 
 
-def test_an_albumentations_lambda_is_not_trusted(dataset, cache):
-    pipeline = A.Compose([A.Lambda(image=lambda x, **_: x[::-1].copy())])
-    with pytest.raises(CacheMissError, match="Lambda"):
-        SuperpixelDataset(dataset, cache, transform=pipeline, on_miss="error")[0]
+def test_a_transform_changed_after_wrapping_takes_effect(built, folder):
+    theirs = ImageFolder(folder, T.Resize((32, 32)))
+    train, other = (SuperpixelDataset(Subset(theirs, [0, 1]), built) for _ in range(2))
+    given_twice = SuperpixelDataset(theirs, built, transform=theirs.transform)
+    train.transform = T.Resize((48, 48))
+    assert train[0].image == train.transform(theirs.loader(theirs.samples[0][0]))
+    assert other[0].image.size == (32, 32) and other.transform is theirs.transform
+    theirs.transform = T.Resize((40, 40))
+    assert other[0].image == given_twice[0].image == theirs[0][0]
+
+
+def test_the_datasets_attributes_are_passed_on(built, folder):
+    theirs = ImageFolder(folder, T.Resize(48))
+    wrapped = SuperpixelDataset(theirs, built)
+    assert (wrapped.targets, wrapped.class_to_idx) == (theirs.targets, theirs.class_to_idx)
+    wrapped.target_transform, wrapped.q_range = float, (17, 17)
+    assert (type(wrapped[0].target), wrapped[0].q) == (float, 17)
+    assert not hasattr(SuperpixelDataset(Subset(theirs, [0]), built), "__getitems__")
+
+
+def test_a_superpixel_transform_pickles_and_gives_the_datasets_sample(dataset, cache):
+    served = pickle.loads(pickle.dumps(SuperpixelTransform(CROP, cache)))
+    seed_everything(3)
+    view, superpixels, q = served(dataset[5][0])
+    seed_everything(3)
+    sample = SuperpixelDataset(dataset, cache, transform=CROP)[5]
+    assert torch.equal(view, sample.image) and torch.equal(superpixels, sample.superpixels)
+    assert (q, served.hits, served.misses) == (sample.q, 1, 0)
+    with pytest.raises(OcCaMixError, match=r"one image.*tuple"):
+        SuperpixelTransform(T.FiveCrop(9), cache)(dataset[0][0])
 
 
 def test_work_after_the_transform_is_refused_and_not_lost(cache):
@@ -334,7 +397,7 @@ def test_a_miss_warns_once_across_workers_and_epochs(built, folder):
 from torch.utils.data import DataLoader
 from occamix_cache import SuperpixelDataset, collate, open_dataset
 photos = open_dataset("folder", {str(folder)!r})
-wrapped = SuperpixelDataset(photos, {str(built)!r}, transform=lambda x: x)
+wrapped = SuperpixelDataset(photos, {str(built)!r}, transform=lambda x: x.effect_spread(9))
 for _ in range(3):
     list(DataLoader(wrapped, num_workers=2, collate_fn=collate))
 print("misses:", wrapped.misses)

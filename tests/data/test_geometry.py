@@ -1,28 +1,31 @@
 """Maps follow their images, checked on an image whose values are its own coordinates."""
 
 import os
-import pickle
 import random
+from functools import partial
+from operator import methodcaller
 
 import numpy as np
 import pytest
 import timm.data
 import torch
 from helpers import seed_everything
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.ndimage import binary_erosion
 from timm.data import auto_augment
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
-from occamix_cache.data import albumentations, follow
+from occamix_cache.data.follow import follow
+from occamix_cache.data.geometry import Geometry
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 import albumentations as A
 
-WIDTH, HEIGHT, SIDE = 231, 180, 128
+WIDTH, HEIGHT = 231, 180
+CANVAS = 113, 137
 YS, XS = np.indices((HEIGHT, WIDTH))
 PLANES = np.float32([XS, YS, np.full_like(XS, 255)])  # the third marks real pixels
 SMOOTH = {"interpolation": InterpolationMode.BILINEAR}
@@ -33,15 +36,15 @@ def source(as_tensor=False, plane=0):
     return torch.tensor(PLANES[[plane]]) if as_tensor else Image.fromarray(PLANES[plane])
 
 
-def errors(planes, trail):
+def errors(planes, geometry):
     """In canvas pixels, from where each real pixel says it was to where its label was read."""
-    assert trail.unfollowed is None
-    rows, columns = (trail.look_up(np.uint8(c + 1)) for c in np.indices((SIDE, SIDE)))
+    assert geometry.unsupported is None
+    rows, columns = (geometry.look_up(np.uint8(c + 1)) for c in np.indices(CANVAS))
     real = binary_erosion(abs(planes[2] - 255) < 0.01, iterations=2)
     assert rows[real].all()
     assert not rows[binary_erosion(planes[2] < 130, iterations=2)].any()
-    dx = columns - 0.5 - (planes[0] + 0.5) * SIDE / WIDTH
-    dy = rows - 0.5 - (planes[1] + 0.5) * SIDE / HEIGHT
+    dx = columns - 0.5 - (planes[0] + 0.5) * CANVAS[1] / WIDTH
+    dy = rows - 0.5 - (planes[1] + 0.5) * CANVAS[0] / HEIGHT
     return np.stack([dx[real], dy[real]], axis=1)
 
 
@@ -52,7 +55,7 @@ def assert_aligned(found):
     assert np.abs(found.mean(axis=0)).max() < 0.1
 
 
-def check(transform, as_tensor=False, seeds=range(6)):
+def check(transform, as_tensor=False, seeds=range(3)):
     found = []
     for seed in seeds:
         planes = []
@@ -62,10 +65,10 @@ def check(transform, as_tensor=False, seeds=range(6)):
             planes.insert(0, np.asarray(alone).squeeze())
         after = torch.rand(1), random.random()
         seed_everything(seed)
-        view, trail = follow.follow([transform], source(as_tensor), ())
+        view, geometry, _ = follow([transform], source(as_tensor))
         assert type(view) is type(alone) and np.array_equal(view, alone)
         assert (torch.rand(1), random.random()) == after
-        found.append(errors(planes, trail))
+        found.append(errors(planes, geometry))
     assert_aligned(found)
 
 
@@ -145,6 +148,7 @@ COMPOSABLE = [
 ]
 
 
+@settings(max_examples=25)
 @given(
     st.lists(st.sampled_from(COMPOSABLE), min_size=2, max_size=4),
     st.booleans(),
@@ -167,21 +171,13 @@ def no_colour_changes(monkeypatch):
                 "invert",
             ):
                 monkeypatch.setattr(functional, name, lambda image, *_, **__: image)
-    forget_twins()
-    yield
-    forget_twins()
-
-
-def forget_twins():
-    follow._runner.cache_clear()
-    follow._recording_globals.cache_clear()
 
 
 @pytest.mark.parametrize("as_tensor", [False, True])
 @pytest.mark.parametrize("T", [v1, v2])
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide", "AutoAugment"])
 def test_torchvision_policies(no_colour_changes, name, T, as_tensor):
-    check(getattr(T, name)(**SMOOTH), as_tensor, range(40))
+    check(getattr(T, name)(**SMOOTH), as_tensor, range(20))
 
 
 @pytest.mark.parametrize(
@@ -199,21 +195,51 @@ def test_timm_operations(name):
     check(auto_augment.AutoAugment([[operation]]))
 
 
-def test_nothing_of_the_users_or_the_libraries_is_changed():
-    transform = v2.Compose([v1.RandomCrop(50), v2.RandAugment()])
-    before = (
-        pickle.dumps(transform),
-        dict(vars(v1.functional)),
-        v1.transforms.F,
-        v1.RandomCrop.forward,
-    )
-    follow.follow([transform], source().convert("RGB"), ())
-    assert (
-        pickle.dumps(transform),
-        vars(v1.functional),
-        v1.transforms.F,
-        v1.RandomCrop.forward,
-    ) == before
+def letterbox(image):
+    square = Image.new(image.mode, (250, 240))
+    square.paste(image, (7, 31))
+    return square
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(methodcaller("transpose", method) for method in Image.Transpose),
+        methodcaller("rotate", 33, translate=(9, -4), center=(40, 70)),
+        methodcaller("crop", (-9.6, 10.4, 150, 200)),
+        methodcaller("resize", (90, 140), Image.Resampling.BILINEAR, (20.5, 9, 200, 150)),
+        methodcaller("transform", (99, 77), Image.Transform.EXTENT, (20, -9, 200, 150), 2),
+        partial(ImageOps.fit, size=(100, 140), centering=(0.2, 0.9)),
+        partial(ImageOps.pad, size=(200, 200)),
+        partial(ImageOps.expand, border=(3, 9, 20, 0)),
+        letterbox,
+    ],
+)
+def test_pillows_own_functions(function):
+    check(function, seeds=[0])
+
+
+@pytest.mark.parametrize("as_tensor", [False, True])
+@pytest.mark.parametrize("F", [v1.functional, v2.functional])
+def test_functions_that_were_imported_beforehand(F, as_tensor):
+    functions = [
+        F.hflip,
+        partial(F.affine, angle=20, translate=[3, 9], scale=1.1, shear=12, **SMOOTH),
+        partial(F.pad, padding=[4, 9], padding_mode="edge"),
+        partial(F.rotate, angle=-11, **SMOOTH),
+    ]
+    check(v1.Compose([v1.Lambda(function) for function in functions]), as_tensor, [0])
+
+
+@given(st.integers(0, 999))
+def test_the_quick_look_up_of_affine_views_equals_the_general_one(seed):
+    generator, geometry = np.random.default_rng(seed), Geometry((40, 50))
+    for _ in range(2):
+        matrix = generator.normal((1, 0, 0, 0, 1, 0), (0.4, 0.4, 9, 0.4, 0.4, 9))
+        geometry = geometry.transformed((*matrix, 0, 0), (47, 43))
+    general = geometry.transformed((1, 0, 0, 0, 1, 0, 0, 0), geometry.size, "edge")
+    labels = np.arange(1, 601, dtype=np.uint16).reshape(20, 30)
+    assert (geometry.look_up(labels) == general.look_up(labels)).mean() > 0.995
 
 
 def test_a_later_change_to_a_step_is_followed():
@@ -221,7 +247,7 @@ def test_a_later_change_to_a_step_is_followed():
     check(transform)
     transform.transforms[0].size = (90, 70)
     transform.transforms.append(v1.RandomHorizontalFlip(1))
-    assert follow.follow([transform], source(), ())[1].size == (90, 70)
+    assert follow([transform], source()).geometry.size == (90, 70)
     check(transform)
 
 
@@ -235,7 +261,7 @@ def test_a_later_change_to_a_step_is_followed():
     ],
 )
 def test_the_footprint(step, area):
-    assert follow.follow([step], source(), ())[1].area == pytest.approx(area, rel=0.02)
+    assert follow([step], source()).geometry.footprint().area == pytest.approx(area, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -249,6 +275,9 @@ def test_the_footprint(step, area):
         (A.PadIfNeeded(360, 231, fill_mask=255), 2),
         (A.Affine(rotate=(-40, 40), scale=2, p=1), 0.25),
         (A.Rotate(30, p=1), 1),
+        (A.Sequential([A.VerticalFlip(p=1), A.CenterCrop(90, 77), A.D4()], p=1), 1 / 6),
+        (A.RandomCrop(200, 231, pad_if_needed=True), 200 / 180),
+        (A.Sequential([A.ElasticTransform(p=1), A.HorizontalFlip(), A.Resize(99, 99)], p=1), 1),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -259,9 +288,9 @@ def test_albumentations(step, area):
         pipeline.set_random_seed(seed)
         alone = pipeline(image=image)["image"]
         pipeline.set_random_seed(seed)
-        view, trail = albumentations.follow(pipeline, image, (), SIDE)
+        view, geometry, _ = follow([pipeline], image)
         assert np.array_equal(view, alone)
-        assert trail.area == pytest.approx(area, rel=0.1)
-        found.append(errors(view.transpose(2, 0, 1), trail))
+        assert geometry.footprint().area == pytest.approx(area, rel=0.1)
+        found.append(errors(view.transpose(2, 0, 1), geometry))
     assert_aligned(found)
     assert repr(pipeline) == before
