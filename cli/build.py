@@ -1,5 +1,6 @@
 """occamix-cache build"""
 
+import contextlib
 import re
 import sys
 from pathlib import Path
@@ -95,10 +96,13 @@ def build(
       occamix-cache build --dataset my_project.data:train_set --output train.h5
     """
     most = int(levels) if levels and levels.isdecimal() else levels
+    output = output or _default_output(dataset, split)
+    if value_range is None and not overwrite:
+        value_range = _stored_value_range(output)
     try:
         report = occamix_cache.build_cache(
             open_named(dataset, root, split, download, value_range),
-            output or _default_output(dataset, split),
+            output,
             q_range=q_range,
             q_values=None if q_values is None else parse_numbers("--q-values", [q_values]),
             levels=cast("int | Literal['all'] | None", most),  # build_cache checks these two
@@ -130,6 +134,17 @@ Train with it:
   train = SuperpixelDataset(photos, {str(report.path)!r}, transform=transform)
   loader = DataLoader(train, batch_size=8, shuffle=True, num_workers=4, collate_fn=collate)
   mix = OcCaMix(model, top_n={top_n})  # images, targets = mix(batch)""")
+
+
+def _stored_value_range(output: Path) -> tuple[float, float] | None:
+    with (
+        contextlib.suppress(occamix_cache.OcCaMixError, OSError),  # the build will explain
+        occamix_cache.SuperpixelCache(output) as cache,
+    ):
+        if cache.source and cache.source.value_range:
+            low, high = cache.source.value_range
+            return low, high
+    return None
 
 
 def _default_output(dataset: str, split: str) -> Path:

@@ -52,4 +52,6 @@ def assemble(
     write_cache(draft, job.settings, job.samples.source, job.samples.classes, index, rows())
     if output.exists():
         draft.chmod(output.stat().st_mode)
+    if existing:
+        existing.close()  # Windows replaces a file in one step only if it is closed
     replace(draft, output)

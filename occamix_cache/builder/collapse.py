@@ -39,6 +39,4 @@ def collapse_note(cache: CacheReader, samples: Samples) -> str | None:
     if not trials:
         return f"{note} Try a much higher {option('compactness')}."
     cure = option("compactness", float(f"{trials[0].compactness:g}"))
-    return (
-        f"{note} Build with {cure} and {option('overwrite', True)}, which cured those tried."
-    )
+    return f"{note} Build with {cure} and {option('overwrite', True)}, which cured those tried."

@@ -1,5 +1,6 @@
 """A cache that is already at the output: when it is protected, current, or to be updated."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,12 +18,15 @@ def _ways_out() -> str:
     return f"Choose another {option('path')}, or add {option('overwrite', True)} to replace it."
 
 
-def open_existing(output: Path) -> CacheReader | None:
+def open_existing(output: Path, stack: ExitStack, *, strict: bool) -> CacheReader | None:
+    """The cache there, open until `stack` ends. Unless `strict`, any other file counts as none."""
     if not output.exists():
         return None
     try:
-        return CacheReader(output)
+        return stack.enter_context(CacheReader(output))
     except OcCaMixError as error:
+        if not strict:
+            return None
         raise OcCaMixError(
             f"The output exists and cannot be updated. {error} {_ways_out()}"
         ) from error
@@ -31,8 +35,8 @@ def open_existing(output: Path) -> CacheReader | None:
 def check_same_build(existing: CacheReader, settings: Settings, source: Source | None) -> None:
     then, now = asdict(existing.settings), asdict(settings)
     if existing.source and source:
-        then.update(dataset=existing.source.name, split=existing.source.split)
-        now.update(dataset=source.name, split=source.split)
+        for facts, of in (then, existing.source), (now, source):
+            facts.update(dataset=of.name, split=of.split, value_range=of.value_range)
     changed = [name for name in now if now[name] != then[name]]
     if changed != ["q_values"]:  # otherwise they only follow from the rest
         changed = [name for name in changed if name != "q_values"]
@@ -46,7 +50,7 @@ def check_shares_images(existing: CacheReader, index: Index) -> None:
         note = f"{existing.decoder_note()} {_ways_out()}".lstrip()
         raise OcCaMixError(
             f"{existing.path} was made for other images: it has none of this dataset's. {note} "
-            "The work just done is kept for that."
+            "Finished work is kept."
         )
 
 

@@ -11,9 +11,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import as_completed
+from concurrent.futures import CancelledError, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,7 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 from ..errors import OcCaMixError
 from ..options import option
+from ..segment import slic
 from .transfer import run_saved, save_job, unload
 from .worker import Claims, Done, Job
 
@@ -117,8 +117,10 @@ def _cluster(scheduler: str) -> Iterator[Runner]:
         # All are submitted now, and the scheduler shares them among whichever workers it has.
         futures = client.map(run_saved, [path] * len(tasks), tasks, pure=False)
         try:
-            for _, done in distributed.as_completed(futures, with_results=True, loop=client.loop):
-                yield done
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield future.result()
+        except (CancelledError, distributed.comm.CommClosedError) as error:
+            raise OcCaMixError(f"The scheduler at {scheduler} has gone. {_CARRY_ON}") from error
         except distributed.KilledWorker as error:
             raise OcCaMixError(
                 f"Several workers died on the same images; give them more memory. {_CARRY_ON}"
@@ -138,7 +140,7 @@ def _start_worker(parent: int, load_kernel: bool) -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if load_kernel:
-        import_module("..segment.kernel", __package__)
+        slic(np.zeros((8, 8, 3), np.uint8), [1])
 
 
 def _exit_with(parent: int) -> None:

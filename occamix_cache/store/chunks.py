@@ -2,6 +2,7 @@
 
 import contextlib
 from array import array
+from itertools import product
 
 import h5py
 
@@ -19,7 +20,7 @@ class Chunks:
         rows, self._levels, height, width = labels.shape
         self._size = labels.chunks[-1]
         self._parts = chunk_count((height, width), self._size)  # of the longest map
-        self.count = rows * self._levels * self._parts
+        self._count = rows * self._levels * self._parts
         self.memory = b""
         self.addresses: array[int] | None = None  # flat (row, level, part, length or offset)
 
@@ -35,11 +36,20 @@ class Chunks:
         corner = (row, level, start, 0) if tall else (row, level, 0, start)
         return self._labels.read_direct_chunk(corner)[1]
 
-    def list_addresses(self) -> None:
-        """Ask HDF5 once where every chunk lies."""
-        if self.addresses:
+    def read_row(self, row: int, parts: int, tall: bool) -> list[bytes]:
+        """Every chunk of a row whose maps have so many `parts`, level by level."""
+        if self.memory and self.addresses and parts == self._parts:
+            count, memory = 2 * self._levels * parts, self.memory
+            numbers = iter(self.addresses[row * count : (row + 1) * count])
+            return [memory[at : at + length] for length, at in zip(numbers, numbers, strict=True)]
+        places = product(range(self._levels), range(parts))
+        return [self.read(row, level, part, tall) for level, part in places]
+
+    def list_addresses(self, most: int) -> None:
+        """Ask HDF5 once where every chunk lies, unless there can be more than `most`."""
+        if self.addresses or self._count > most:
             return
-        addresses = array("q", [0, 0]) * self.count
+        addresses = array("q", [0, 0]) * self._count
         levels, parts, size = self._levels, self._parts, self._size
 
         def record(chunk: h5py.h5d.StoreInfo) -> None:

@@ -73,6 +73,14 @@ def checksum(stream: bytes, fingerprint: int, level_seed: int, part: int) -> byt
     return xxhash.xxh3_64_digest(stream, fingerprint ^ level_seed ^ part)
 
 
+def checked_stream(chunk: bytes, fingerprint: int, level_seed: int, part: int) -> bytes:
+    """A chunk's zlib stream. Raises `ValueError` if it is damaged, or another map's."""
+    stream = chunk[:-CHECKSUM_BYTES]
+    if checksum(stream, fingerprint, level_seed, part) != chunk[-CHECKSUM_BYTES:]:
+        raise ValueError("the checksum differs")
+    return stream
+
+
 def pack(labels: np.ndarray, fingerprint: int, settings: Settings) -> Maps:
     """Compress an image's `(levels, height, width)` labels as HDF5's deflate filter would."""
     size, (levels, height, width) = settings.size, labels.shape

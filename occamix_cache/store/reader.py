@@ -28,11 +28,11 @@ from ..validation import whole_number
 from .chunks import Chunks
 from .file import Duplicate, SharedFile, Stamp
 from .format import (
-    CHECKSUM_BYTES,
     FORMAT_VERSION,
     Index,
     Maps,
     Settings,
+    checked_stream,
     checksum,
     chunk_count,
     decode_names,
@@ -42,7 +42,8 @@ from .format import (
 from .versions import compare_decoders
 
 # Listing an address takes about a microsecond, and saves some twenty of h5py's on every read.
-MOST_LISTED = 400_000
+MOST_LISTED = 800_000
+_MOST_LISTED_TO_CHECK = 16_000_000  # at 16 bytes each
 _HDF5_SIGNATURE = b"\x89HDF"
 _METADATA_CACHE = 4 << 20  # bytes on disk; in memory it takes a few times more
 _READ_ERRORS = (OSError, RuntimeError, KeyError, ValueError, TypeError, deflate.DeflateError)
@@ -289,10 +290,8 @@ class CacheReader:
             if not self._chunks.memory:
                 self._check_unchanged()
             return chunk
-        stream, seed = chunk[:-CHECKSUM_BYTES], self.settings.level_seeds[level]
-        if checksum(stream, self._fingerprints[row], seed, part) != chunk[-CHECKSUM_BYTES:]:
-            raise ValueError("the checksum differs")
-        return stream
+        seed = self.settings.level_seeds[level]
+        return checked_stream(chunk, self._fingerprints[row], seed, part)
 
     def _row_error(self, error: Exception, row: int) -> OcCaMixError:
         return self._explain(
@@ -301,36 +300,46 @@ class CacheReader:
 
     def prepare(self) -> None:
         """Spend a moment now to make each later read quicker, unless that would be a long wait."""
-        if self._chunks.count <= MOST_LISTED:
-            self._chunks.list_addresses()
+        self._chunks.list_addresses(MOST_LISTED)
 
-    def chunks(self, row: int) -> list[bytes]:
-        """All of a row's chunks as the current format stores them, each checked."""
-        size, canvas, image = self.settings.size, self.canvas(row), self._fingerprints[row]
-        tall, parts, chunks = canvas[0] > canvas[1], range(chunk_count(canvas, size)), []
-        try:
-            for level, seed in enumerate(self.settings.level_seeds):
-                for part in parts:
-                    stream = self._stream(row, level, part, tall)
-                    if self.format_version == 1:
-                        unpack(stream, size, self._dtype)  # checks zlib's own checksum
-                    chunks.append(stream + checksum(stream, image, seed, part))
-        except _READ_ERRORS as error:
-            raise self._row_error(error, row) from error
-        return chunks
+    def _row_chunks(self, row: int) -> list[bytes]:
+        height, width = canvas = self.canvas(row)
+        return self._chunks.read_row(row, chunk_count(canvas, self.settings.size), height > width)
 
     def maps(self, row: int) -> Maps:
-        return Maps(self.chunks(row), self.counts[row].tolist())
+        """A row as the current format stores it, to be copied. `damaged_rows` checks rows."""
+        try:
+            chunks = self._row_chunks(row)
+            if not self._chunks.memory:
+                self._check_unchanged()
+        except _READ_ERRORS as error:
+            raise self._row_error(error, row) from error
+        if self.format_version == 1:
+            image, seeds = self._fingerprints[row], self.settings.level_seeds
+            chunks = [
+                stream + checksum(stream, image, seed, 0)
+                for stream, seed in zip(chunks, seeds, strict=True)
+            ]
+        return Maps(chunks, self.counts[row].tolist())
+
+    def _is_intact(self, row: int) -> bool:
+        image, seeds = self._fingerprints[row], self.settings.level_seeds
+        try:
+            chunks = self._row_chunks(row)
+            parts = len(chunks) // len(seeds)
+            for at, chunk in enumerate(chunks):
+                if self.format_version == 1:
+                    unpack(chunk, self.size, self._dtype)  # checks zlib's own checksum
+                else:
+                    checked_stream(chunk, image, seeds[at // parts], at % parts)
+        except _READ_ERRORS:
+            return False
+        return True
 
     def damaged_rows(self) -> list[int]:
         """Check every map. Raises `DamagedCacheError` if a table is damaged."""
-        self._chunks.list_addresses()
-        damaged = []
-        for row in range(len(self)):
-            try:
-                self.chunks(row)
-            except DamagedCacheError:
-                damaged.append(row)
+        self._chunks.list_addresses(_MOST_LISTED_TO_CHECK)
+        damaged = [row for row in range(len(self)) if not self._is_intact(row)]
         # Last, so that a file that changed or went stale meanwhile is not reported as damaged rows.
         with self._reading("its list of tables"):
             names = set(self._hdf5) - {"labels"}

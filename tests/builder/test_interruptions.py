@@ -13,6 +13,8 @@ import psutil
 import pytest
 from helpers import COMMAND, command, make_folder, run
 
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX signals")
+
 FACTORY = """
 import os, time
 from occamix_cache import open_dataset
@@ -31,7 +33,7 @@ class Slow:
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("interrupted")
-    make_folder(home / "data", 160)
+    make_folder(home / "data", 100)
     (home / "slow.py").write_text(FACTORY)
     command(*arguments(home / "clean.h5"), cwd=home)
     return home
@@ -53,7 +55,7 @@ def arguments(output, *more):
 
 
 def blocks(output):
-    return len(list(output.parent.glob(f"{output.name}.parts/*/*.npz")))
+    return len(list(output.parent.glob(f"{output.name}.parts/*/*.block")))
 
 
 @contextlib.contextmanager

@@ -3,8 +3,10 @@ import shutil
 import sys
 from importlib.metadata import version
 
+import numpy as np
 import pytest
-from helpers import command, damage, make_cub, photo, run, save
+from helpers import COMMAND, command, damage, make_cub, photo, run, save
+from PIL import Image
 
 from occamix_cache import SuperpixelCache
 
@@ -68,6 +70,10 @@ def test_values_of_q_are_stored_as_given(tmp_path):
         ("build --dataset sample --q-range -5 30", "found -5"),
         ("build --dataset sample --q-values 30;50", "such as 30,50,100"),
         ("build --dataset sample --output photos", "is a folder"),
+        ("build --dataset sample --output ~nobody-at-all/x.h5", "Expected --output to name a file"),
+        ("build --dataset sample --aspect wide", "--aspect keep or --aspect square"),
+        ("build --dataset folder --root photos --output photos.h5 --size 9", "add --overwrite"),
+        ("verify photos.h5 --dataset sample", "covers none"),
         ("build --dataset sample --output photos.h5/x.h5", "Cannot write"),
         ("info photos/class0/0000.png", "not HDF5"),
         ("info photo.h5", "photos.h5"),
@@ -82,6 +88,24 @@ def test_mistakes_get_a_message(built, arguments, message):
     assert message in command(*arguments.split(), cwd=built.parent, status=1)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs sh and links")
+def test_odd_terminals_and_paths(tmp_path):
+    build = "build", "--dataset=sample", "--limit=1", "--size=16", "--min-crop=1e-320", "--output"
+    assert r"\u65e5.h5" in command(*build, "日.h5", cwd=tmp_path, PYTHONIOENCODING="latin-1")
+    assert "up to date" in run("sh", "-c", '"$@" 2>&-', "-", COMMAND, *build, "日.h5", cwd=tmp_path)
+    (tmp_path / "loop.h5").symlink_to("loop.h5")
+    assert "to name a file" in command(*build, "loop.h5", cwd=tmp_path, status=1)
+
+
+def test_a_value_range_is_used_and_remembered(tmp_path):
+    save(Image.fromarray(np.asarray(photo(0))[..., 0] * np.uint16(16)), tmp_path / "data/a.png")
+    summary = command("build", "--dataset=folder", "--value-range", 0, 4095, cwd=tmp_path)
+    assert "value_range=(0.0, 4095.0)" in summary
+    assert "up to date" in command("build", "--dataset=folder", cwd=tmp_path)
+    assert "covers 1 of" in command("verify", "folder.h5", "--root=data", cwd=tmp_path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it allows no such name")
 def test_names_cannot_control_the_terminal(tmp_path):
     save(photo(0), tmp_path / "data/\x1b[31m{row}.png")
     command("build", "--dataset", "folder", "--size", 32, cwd=tmp_path)
