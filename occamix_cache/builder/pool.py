@@ -11,8 +11,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, as_completed
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from concurrent.futures.process import BrokenProcessPool
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -67,15 +68,24 @@ def _processes(workers: int, load_kernel: bool) -> Iterator[Runner]:
             env={name: os.environ.get(name, "1") for name in _THREAD_LIMITS},
         )
 
+        sent: set[Future[Done]] = set()  # no more than the executor's queue holds
+
         def run(job: Job) -> Iterator[Done]:
             folder = job.folder or Path(scratch.enter_context(tempfile.TemporaryDirectory()))
             path = save_job(job, folder, share_claims=True)
-            futures = [executor.submit(run_saved, path, task) for task in _tasks(job, workers)]
-            yield from (future.result() for future in as_completed(futures))
+            tasks = iter(_tasks(job, workers))
+            while True:
+                more = islice(tasks, 2 * workers - len(sent))
+                sent.update(executor.submit(run_saved, path, task) for task in more)
+                if not sent:
+                    break
+                finished = wait(sent, return_when=FIRST_COMPLETED).done
+                sent.difference_update(finished)
+                yield from (future.result() for future in finished)
             executor.shutdown()
 
+        first = executor.submit(os.getpid)  # starts the processes
         try:
-            executor.submit(os.getpid)  # the first task starts the processes
             yield run
         except BrokenProcessPool as error:
             raise OcCaMixError(
@@ -83,6 +93,9 @@ def _processes(workers: int, load_kernel: bool) -> Iterator[Runner]:
                 + _CARRY_ON
             ) from error
         finally:
+            # loky prints a traceback if it is killed before it has queued every task.
+            while not all(future.running() or future.done() for future in [first, *sent]):
+                time.sleep(0.01)
             executor.shutdown(kill_workers=True)
 
 

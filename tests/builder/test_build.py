@@ -235,10 +235,10 @@ def test_spoiled_blocks_and_those_of_other_settings_are_not_used(built, folder, 
     path, last = tmp_path / "c.h5", folder / "class2/0008.png"
     whole = last.read_bytes()
     last.write_bytes(b"")
-    for options in {}, {"compactness": 30}:
+    for other in {}, {"compactness": 30}:
         with pytest.raises(OcCaMixError):
-            rebuild(folder, path, **options)
-        if not options:
+            rebuild(folder, path, **other)
+        if not other:
             blocks = sorted(tmp_path.glob("c.h5.parts/*/*.block"))
     os.truncate(blocks[0], 0)
     blocks[1].write_bytes(

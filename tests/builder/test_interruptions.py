@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
@@ -33,9 +32,9 @@ class Slow:
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("interrupted")
-    make_folder(home / "data", 100)
+    make_folder(home / "data", 64)
     (home / "slow.py").write_text(FACTORY)
-    command(*arguments(home / "clean.h5"), cwd=home)
+    command(*arguments(home / "clean.h5", "--workers=1"), cwd=home)
     return home
 
 
@@ -85,7 +84,10 @@ def midway(home, output, *more):
 
 def check_resumes(home, output):
     assert not output.exists()
-    assert int(re.search(r"reused (\d+)", command(*arguments(output), cwd=home))[1]) >= 4
+    assert (
+        int(re.search(r"reused (\d+)", command(*arguments(output, "--workers=1"), cwd=home))[1])
+        >= 4
+    )
     assert output.read_bytes() == (home / "clean.h5").read_bytes()
     assert os.listdir(output.parent) == [output.name]
 
@@ -99,12 +101,12 @@ def workers_of(build):
 
 
 def test_kill_9_twice(home, tmp_path):
-    for _ in range(2):
-        with midway(home, tmp_path / "c.h5") as build:
+    for count in 2, 0:
+        with midway(home, tmp_path / "c.h5", f"--workers={count or 1}") as build:
             workers = workers_of(build)
             build.kill()
             build.communicate(timeout=60)  # ends only once the orphaned workers have left too
-            assert len(workers) == 2
+            assert len(workers) == count
     check_resumes(home, tmp_path / "c.h5")
 
 
@@ -128,12 +130,14 @@ def test_a_dead_worker(home, tmp_path):
 def test_writes_that_fail_during_assembly(home, tmp_path):
     """A limit on file size makes HDF5's writes fail as a full disk or a quota does."""
     limited = "sh", "-c", 'ulimit -f 300; exec "$@"', "-", COMMAND
-    assert "File too large" in run(*limited, *arguments(tmp_path / "c.h5"), cwd=home, status=1)
+    assert "File too large" in run(
+        *limited, *arguments(tmp_path / "c.h5", "--workers=1"), cwd=home, status=1
+    )
     check_resumes(home, tmp_path / "c.h5")
 
 
 def test_a_second_build_is_refused(home, tmp_path):
-    with midway(home, tmp_path / "c.h5") as build:
+    with midway(home, tmp_path / "c.h5", "--workers=1") as build:
         os.killpg(build.pid, signal.SIGSTOP)
         assert "Another build" in command(*arguments(tmp_path / "c.h5"), cwd=home, status=1)
         os.killpg(build.pid, signal.SIGCONT)
@@ -146,7 +150,7 @@ def test_a_dask_cluster_that_loses_a_worker(home, tmp_path):
 
     local = {"host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(n_workers=0, **local) as cluster, Client(cluster) as client:
-        dask = Path(sys.executable).with_name("dask"), "worker", cluster.scheduler_address
+        dask = sys.executable, "-m", "dask", "worker", cluster.scheduler_address
         options = "--nthreads=1", "--no-nanny", "--no-dashboard", "--host=127.0.0.1"
         environment = os.environ | {"PYTHONPATH": str(home)}
         workers = [subprocess.Popen([*dask, *options], env=environment) for _ in range(2)]

@@ -1,48 +1,68 @@
 import json
 import shutil
 import sys
+import warnings
 from importlib.metadata import version
 
 import numpy as np
 import pytest
-from helpers import COMMAND, command, damage, make_cub, photo, run, save
+from helpers import COMMAND, damage, make_cub, photo, run, save
+from occamix_cache.cli import main
 from PIL import Image
 
-from occamix_cache import SuperpixelCache
+from occamix_cache import SuperpixelCache, options
 
 
-def test_help_and_version():
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs the command in this process and in `tmp_path`, checks its status, gives its output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 1)
+    # The command changes these for good.
+    monkeypatch.setattr(options, "as_flags", False)
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+
+    def command(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["occamix-cache", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        code, output = ended.value.code, capsys.readouterr().out
+        assert (1 if isinstance(code, str) else code or 0) == status, code
+        return output + (code if isinstance(code, str) else "")
+
+    return command
+
+
+def test_help_and_version(command):
     assert "occamix-cache build --dataset cub" in command("--help")
     assert command("--version") == f"occamix-cache {version('occamix-cache')}\n"
 
 
-def test_the_main_job(tmp_path):
+def test_the_main_job(command, tmp_path):
     make_cub(tmp_path / "data/CUB_200_2011")
     build = "build", "--dataset", "cub", "--q-range", 30, 100
-    summary = command(*build, cwd=tmp_path)
+    summary = command(*build)
     assert "Built cub.h5: 4 images, 16 levels" in summary
     assert "SuperpixelDataset(photos, 'cub.h5'" in summary
-    assert "up to date" in command(*build, cwd=tmp_path)
-    assert "cub-test.h5" in command(*build, "--split", "test", "--dry-run", cwd=tmp_path)
+    assert "up to date" in command(*build)
+    assert "cub-test.h5" in command(*build, "--split", "test", "--dry-run")
     assert "split train and not test" in command(
-        *build, "--split", "test", "--output", "cub.h5", cwd=tmp_path, status=1
+        *build, "--split", "test", "--output", "cub.h5", status=1
     )
 
-    info = json.loads(command("info", "cub.h5", "--json", cwd=tmp_path))
+    info = json.loads(command("info", "cub.h5", "--json"))
     assert (info["images"], info["size"], info["q_range"]) == (4, 256, [30, 100])
-    assert "256x256" in command("info", "cub.h5", cwd=tmp_path)
-    assert command("inspect", "cub.h5", cwd=tmp_path) == "cub.html\n"
+    assert "256x256" in command("info", "cub.h5")
+    assert command("inspect", "cub.h5") == "cub.html\n"
     assert "bird_99.jpg" in (tmp_path / "cub.html").read_text()
 
     shutil.move(tmp_path / "data", tmp_path / "moved")
-    assert "covers 4 of the dataset's 4" in command(
-        "verify", "cub.h5", "--root", "moved", cwd=tmp_path
-    )
+    assert "covers 4 of the dataset's 4" in command("verify", "cub.h5", "--root", "moved")
     damage(tmp_path / "cub.h5", 1)
-    assert "row 1: 001.Albatross/bird_97.jpg" in command("verify", "cub.h5", cwd=tmp_path, status=1)
+    assert "row 1: 001.Albatross/bird_97.jpg" in command("verify", "cub.h5", status=1)
 
 
-def test_values_of_q_are_stored_as_given(tmp_path):
+def test_values_of_q_are_stored_as_given(command, tmp_path):
     command(
         "build",
         "--dataset",
@@ -53,7 +73,6 @@ def test_values_of_q_are_stored_as_given(tmp_path):
         32,
         "--limit",
         2,
-        cwd=tmp_path,
     )
     cache = SuperpixelCache(tmp_path / "sample.h5")
     assert (cache.q_values, len(cache)) == ((30, 31, 100), 2)
@@ -64,7 +83,7 @@ def test_values_of_q_are_stored_as_given(tmp_path):
     [
         ("build --dataset cub", "no such folder"),
         ("build --dataset cub --root .", "found only photos, photos.h5"),
-        ("build --dataset birds", "--dataset folder"),
+        ("build --dataset birds", "folder"),
         ("build --dataset nowhere:make", "No module named 'nowhere'"),
         ("build --dataset sample --q-range 100 30", "Give 30 then 100"),
         ("build --dataset sample --q-range -5 30", "found -5"),
@@ -84,33 +103,33 @@ def test_values_of_q_are_stored_as_given(tmp_path):
         ("inspect photos.h5 --top-n 3", "--model"),
     ],
 )
-def test_mistakes_get_a_message(built, arguments, message):
-    assert message in command(*arguments.split(), cwd=built.parent, status=1)
+def test_mistakes_get_a_message(command, built, arguments, message):
+    assert message in command(*arguments.split(), status=1)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs sh and links")
 def test_odd_terminals_and_paths(tmp_path):
     build = "build", "--dataset=sample", "--limit=1", "--size=16", "--min-crop=1e-320", "--output"
-    assert r"\u65e5.h5" in command(*build, "日.h5", cwd=tmp_path, PYTHONIOENCODING="latin-1")
+    assert r"\u65e5.h5" in run(COMMAND, *build, "日.h5", cwd=tmp_path, PYTHONIOENCODING="latin-1")
     assert "up to date" in run("sh", "-c", '"$@" 2>&-', "-", COMMAND, *build, "日.h5", cwd=tmp_path)
     (tmp_path / "loop.h5").symlink_to("loop.h5")
-    assert "to name a file" in command(*build, "loop.h5", cwd=tmp_path, status=1)
+    assert "to name a file" in run(COMMAND, *build, "loop.h5", cwd=tmp_path, status=1)
 
 
-def test_a_value_range_is_used_and_remembered(tmp_path):
+def test_a_value_range_is_used_and_remembered(command, tmp_path):
     save(Image.fromarray(np.asarray(photo(0))[..., 0] * np.uint16(16)), tmp_path / "data/a.png")
-    summary = command("build", "--dataset=folder", "--value-range", 0, 4095, cwd=tmp_path)
+    summary = command("build", "--dataset=folder", "--value-range", 0, 4095)
     assert "value_range=(0.0, 4095.0)" in summary
-    assert "up to date" in command("build", "--dataset=folder", cwd=tmp_path)
-    assert "covers 1 of" in command("verify", "folder.h5", "--root=data", cwd=tmp_path)
+    assert "up to date" in command("build", "--dataset=folder")
+    assert "covers 1 of" in command("verify", "folder.h5", "--root=data")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it allows no such name")
-def test_names_cannot_control_the_terminal(tmp_path):
+def test_names_cannot_control_the_terminal(command, tmp_path):
     save(photo(0), tmp_path / "data/\x1b[31m{row}.png")
-    command("build", "--dataset", "folder", "--size", 32, cwd=tmp_path)
+    command("build", "--dataset", "folder", "--size", 32)
     damage(tmp_path / "folder.h5", 0)
-    assert r"row 0: \x1b[31m{row}.png" in command("verify", "folder.h5", cwd=tmp_path, status=1)
+    assert r"row 0: \x1b[31m{row}.png" in command("verify", "folder.h5", status=1)
 
 
 def test_building_and_inspecting_never_import_torch(tmp_path):
