@@ -17,11 +17,11 @@ from .export import export_maps as export_maps
 from .mix.attention import ModelAttention as ModelAttention
 from .mix.attentive import AttentiveCutMix as AttentiveCutMix
 from .mix.attentive import OcCaMix as OcCaMix
-from .mix.mixer import Details as Details
-from .mix.mixer import Mixer as Mixer
 from .mix.gridmix import SuperpixelGridCut as SuperpixelGridCut
 from .mix.gridmix import SuperpixelGridMean as SuperpixelGridMean
 from .mix.gridmix import SuperpixelGridMix as SuperpixelGridMix
+from .mix.mixer import Details as Details
+from .mix.mixer import Mixer as Mixer
 from .readers.catalogue import PRESETS as PRESETS
 from .readers.catalogue import open_dataset as open_dataset
 from .readers.catalogue import open_source as open_source

@@ -96,7 +96,7 @@ def export_maps(
     """
     reader, folder = as_cache(cache), Path(output).expanduser()
     bounds = *reader.q_range, *reader.q_values
-    q = whole_number(f"{option('q')}, for {reader.path.name},", q, min(bounds), max(bounds))
+    q = whole_number(f"q for {reader.path.name}", q, min(bounds), max(bounds))
     threads = -1 if workers in (None, -1) else whole_number(option("workers"), workers)
     rows = np.flatnonzero(reader.positions >= 0).tolist()  # the others have left the dataset
     files, renamed = _file_names({row: reader.keys[row] for row in rows})

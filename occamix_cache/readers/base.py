@@ -84,7 +84,7 @@ class PhotoFiles(Photos):
     def _ask_for_range(self, found: ValueRange, fault: str) -> OcCaMixError:
         low, high = (float(f"{value:.7g}") if value % 1 else int(value) for value in found)
         return OcCaMixError(
-            f"Found values from {low} to {high} in a sample of the pictures in "
+            f"Found values from {low} to {high} in a sample of the deep pictures in "
             f"{printable(str(self.folder))}, but {fault}. Give the values that are black and white "
             f"in all of the dataset's splits, as in "
             f"{option('value_range', (low, high if high > low else low + 1))}."

@@ -118,9 +118,9 @@ def _labels(folder: Folder) -> dict[str, str]:
 def _tiny_imagenet_labels(folder: Folder, path: Path) -> dict[str, str]:
     listed: dict[str, str] = {}
     for number, line in read_lines(path):
-        match = re.fullmatch(r"(\S+)\s+(\w+)(\s+\d+)*", line)
+        match = re.fullmatch(r"(\S+)\s+(\w+)(\s.*)?", line)
         if not match or listed.setdefault(f"images/{match[1]}", match[2]) != match[2]:
-            raise bad_line(path, number, line, "a new picture's name, its class and its box")
+            raise bad_line(path, number, line, "a new picture's name, a tab and its class")
     keys = list(folder.folders["images"].pictures("images/"))
     if missing := [key for key in keys if key not in listed]:
         raise OcCaMixError(
