@@ -2,17 +2,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint benchmark pictures
+.PHONY: demo test test-firefox test-lowest lint benchmark pictures
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 test: $(READY)-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
+
+# The viewer's tests in the Firefox on PATH. Later Playwrights use commands that Firefox ESR lacks.
+test-firefox: $(READY)-dev
+	$(BIN)/pip install -q --upgrade --target .venv/firefox playwright==1.60.0
+	TEST_BROWSER=firefox PYTHONPATH=.venv/firefox $(BIN)/python -m pytest -q tests/viz/test_viewer.py
+
+test-lowest:
+	PYTHON=$(PYTHON) .ci/test-lowest
 
 lint: $(READY)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # make benchmark ROOT=data
