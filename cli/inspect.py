@@ -1,7 +1,10 @@
 """occamix-cache inspect"""
 
+import re
+import zlib
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -12,6 +15,9 @@ from .numbers import parse_numbers
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp")
 _PAGES = (".html", ".htm")
+_MAX_NAME = 48  # characters that a selection adds to a file's name
+
+Channels = tuple[float, float, float] | None
 
 
 def inspect(
@@ -20,19 +26,24 @@ def inspect(
         Path | None,
         Option(
             metavar="FILE",
-            help="A .png or .jpg sheet, or an .html page. Default: a page beside the cache.",
+            help="A .png or .jpg sheet, or an .html page. Default: a page beside the cache, named "
+            "after it and any --index or --key.",
         ),
     ] = None,
     index: Annotated[
         list[str] | None, Option(metavar="ROW,ROW,...", help="Rows to show. Default: a spread.")
     ] = None,
     key: Annotated[
-        list[str] | None, Option(metavar="NAME", help="An image to show, by name. May be repeated.")
+        list[str] | None,
+        Option(metavar="NAME", help="An image or a class to show, by name. May be repeated."),
     ] = None,
     q: Annotated[list[str] | None, Option(metavar="Q,Q,...", help="Levels to show.")] = None,
     max_images: Annotated[
         int | None,
-        Option(metavar="N", help="The size of the spread. Default: 6 in a sheet, 100 in a page."),
+        Option(
+            metavar="N",
+            help="Images to take from the cache or a class. Default: 6 in a sheet, 100 in a page.",
+        ),
     ] = None,
     root: MovedRoot = None,
     dataset: OtherDataset = None,
@@ -46,7 +57,21 @@ def inspect(
         Option(metavar="FILE", help="The model's weights. Default: its pretrained ones."),
     ] = None,
     top_n: Annotated[
-        list[str] | None, Option(metavar="N,N,...", help="Values of top_n to preview.")
+        list[str] | None,
+        Option(metavar="N,N,...", help="Values of top_n in a sheet. A page starts at the first."),
+    ] = None,
+    input_size: Annotated[
+        int | None,
+        Option(
+            metavar="PX",
+            help="The size that the model trains on. Default: the cache's, up to the model's own.",
+        ),
+    ] = None,
+    mean: Annotated[
+        Channels, Option(metavar="R G B", help="Normalize's mean. Default: the model's own.")
+    ] = None,
+    std: Annotated[
+        Channels, Option(metavar="R G B", help="Normalize's std. Default: the model's own.")
     ] = None,
 ) -> None:
     """Draw the stored segmentations, as a sheet or as an offline page.
@@ -54,32 +79,72 @@ def inspect(
     \b
     Examples:
       occamix-cache inspect cub.h5
+      occamix-cache inspect cub.h5 --key Sooty_Albatross --model resnet18
       occamix-cache inspect cub.h5 --output cub.png --index 0,7 --q 30,100
       occamix-cache inspect cub.h5 --output mix.png --model resnet18 --top-n 3,9
     """
-    output = output or cache.with_suffix(".html")
-    if output.suffix.lower() not in _PICTURES + _PAGES:
+    if output and output.suffix.lower() not in _PICTURES + _PAGES:
         raise occamix_cache.OcCaMixError(
             f"Expected --output to end in one of {', '.join(_PICTURES + _PAGES)}, "
             f"but found {output.name!r}."
         )
-    if (checkpoint or top_n) and not model:
-        raise occamix_cache.OcCaMixError("--checkpoint and --top-n are for a preview. Add --model.")
+    preview = _arguments(
+        checkpoint=checkpoint,
+        top_n=top_n and ",".join(top_n),
+        input_size=input_size,
+        mean=mean,
+        std=std,
+    )
+    if preview and not model:
+        raise occamix_cache.OcCaMixError(f"{preview[0]} is for a preview. Add --model.")
     opened = occamix_cache.SuperpixelCache(cache)
-    options: dict[str, Any] = {
-        "index": parse_numbers("--index", index or []),
-        "key": key or [],
-        "q": parse_numbers("--q", q or []),
-        "top_n": parse_numbers("--top-n", top_n or []),
-        "root": root,
-        "dataset": open_named(dataset, root, split) if dataset else None,
-        "model": occamix_cache.load_model(model, checkpoint) if model else None,
-    }
-    if max_images is not None:
-        options["max_images"] = max_images
+    rows, levels = parse_numbers("--index", index or []), parse_numbers("--q", q or [])
+    output = output or _default_page(cache.expanduser(), rows, key or [])
+    is_page = output.suffix.lower() in _PAGES
+    command = ["occamix-cache", "inspect", str(opened.path)]
+    command += _arguments(root=root, dataset=dataset, split=split, model=model) + preview
+
+    draw = (
+        partial(occamix_cache.render_page, command=command) if is_page else occamix_cache.draw_sheet
+    )
+    drawn = draw(
+        opened,
+        index=rows,
+        key=key,
+        q=levels,
+        max_images=(100 if is_page else 6) if max_images is None else max_images,
+        root=root,
+        dataset=open_named(dataset, root, split) if dataset else None,
+        model=occamix_cache.load_model(model, checkpoint) if model else None,
+        top_n=parse_numbers("--top-n", top_n or []),
+        input_size=input_size,
+        mean=mean,
+        std=std,
+    )
     output.parent.mkdir(parents=True, exist_ok=True)
-    if output.suffix.lower() in _PAGES:
-        output.write_text(occamix_cache.render_page(opened, **options), encoding="utf-8")
+    if isinstance(drawn, str):
+        output.write_text(drawn, encoding="utf-8")
     else:
-        occamix_cache.draw_sheet(opened, **options).save(output)
+        drawn.save(output)
     print(output)
+
+
+def _arguments(**options: object) -> list[str]:
+    """The options that were given, as they would be typed in any folder."""
+    arguments = []
+    for name, value in options.items():
+        if isinstance(value, Path):
+            value = value.expanduser().absolute()
+        if value not in (None, []):
+            values = value if isinstance(value, tuple) else [value]
+            arguments += ["--" + name.replace("_", "-"), *map(str, values)]
+    return arguments
+
+
+def _default_page(cache: Path, rows: list[int], keys: list[str]) -> Path:
+    """`cub.html`, or for a selection a name of its own, such as `cub-row-7.html`."""
+    selection = "+".join([f"row-{row}" for row in rows] + keys)
+    name = re.sub(r"[^\w.+-]+", "_", selection)[-_MAX_NAME:]
+    if name != selection:  # another selection may come to the same letters
+        name += f"-{zlib.crc32(selection.encode(errors='replace')):08x}"
+    return cache.with_name(f"{cache.stem}-{name}.html" if name else f"{cache.stem}.html")

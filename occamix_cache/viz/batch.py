@@ -1,78 +1,98 @@
 """Draw what a loader or a mixer gives, to check a pipeline by eye."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 from PIL import Image
+from torch import Tensor
 
-from ..data.live import view_pixels
+from ..data.live import guess_normalisation, view_pixels
 from ..errors import OcCaMixError
 from ..mix.mixer import Details
-from .draw import IMAGENET_MEAN, IMAGENET_STD, enlarged, highlighted, with_borders, with_heat
+from ..validation import whole_number
+from .draw import dim_outside, to_panel, with_borders, with_heat
 from .layout import Panel, Strip, lay_out
 
 
 def draw_batch(
-    batch: Any,
+    batch: Sequence[Tensor] | Mapping[str, Tensor] | Details,
     details: Details | None = None,
     *,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     max_images: int = 8,
 ) -> Image.Image:
-    """Draw a `Batch`, the result of `mix.details`, or one and then the other, a sample a column.
+    """Draw what a loader gives, what a mixer makes of it, or both: a sample a column.
 
-    `mean` and `std` undo the transform's `Normalize`. Without them, ImageNet's are undone if the
-    values fit those, and any other range is stretched.
+    Args:
+        batch: A `Batch`, or a dict with its field names: images `(B, C, H, W)`, superpixels
+            `(B, H, W)` and q `(B,)`. Or the result of `mix.details`, to draw that alone.
+        details: The result of `mix.details(batch)`.
+        mean: As given to `Normalize`, which is undone. Without it and `std`, the usual values are
+            undone where they fit, and any other range is stretched.
+        std: Likewise.
+        max_images: How many samples are drawn, from the first.
+
+    Returns:
+        An RGB Pillow image.
+
+    Example:
+        >>> import occamix_cache as oc
+        >>> from torchvision.transforms import Compose, Resize, ToTensor
+        >>> photos = oc.open_dataset("sample")
+        >>> report = oc.build_cache(photos, "small.h5", size=64, progress=False)
+        >>> transform = Compose([Resize((64, 64)), ToTensor()])
+        >>> train = oc.SuperpixelDataset(photos, "small.h5", transform=transform)
+        >>> oc.draw_batch(oc.collate([train[0], train[1]])).save("batch.png")
     """
-    if isinstance(batch, Details):
-        batch, details = None, batch
-    elif not isinstance(batch, tuple | list) or len(batch) != 4:
-        raise OcCaMixError(
-            f"Expected a Batch or the result of mix.details, but found {type(batch).__name__}."
-        )
     if (mean is None) != (std is None):
         raise OcCaMixError("Expected both mean and std, or neither.")
+    max_images = whole_number("max_images", max_images)
 
-    def photos(images: torch.Tensor) -> list[np.ndarray]:
+    def photos(images: Tensor) -> list[np.ndarray]:
         images = images[:max_images].detach().cpu()
-        normalisation = _guess_normalisation(images) if mean is None else (mean, std)
+        normalisation = guess_normalisation(images) if mean is None or std is None else (mean, std)
         return [view_pixels(image, normalisation) for image in images]
 
     strips, inputs = [], []
-    if batch is not None:
-        inputs, (maps, q) = photos(batch[0]), (part.cpu().numpy() for part in batch[2:])
-        panels = [Panel(with_borders(p, maps[i]), f"{i}: q = {q[i]}") for i, p in enumerate(inputs)]
+    if isinstance(batch, Details):
+        details = batch
+    else:
+        images, maps, q = _unpack(batch)
+        inputs = photos(images)
+        panels = [
+            Panel(with_borders(photo, maps[i].cpu().numpy()), f"{i}: q = {int(q[i])}")
+            for i, photo in enumerate(inputs)
+        ]
         strips.append(Strip("Inputs and their superpixels", panels))
     if details is not None:
         strips += _mixing(details, inputs, photos(details.images))
     return lay_out(strips)
 
 
+def _unpack(batch: Sequence[Tensor] | Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    if isinstance(batch, Mapping) and batch.keys() >= {"images", "superpixels", "q"}:
+        return batch["images"], batch["superpixels"], batch["q"]
+    if isinstance(batch, tuple | list) and len(batch) == 4:
+        return batch[0], batch[2], batch[3]
+    raise OcCaMixError(
+        "Expected a batch of (images, targets, superpixels, q) or the result of mix.details, but "
+        f"found {type(batch).__name__}. Pass the loader's whole batch."
+    )
+
+
 def _mixing(details: Details, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> list[Strip]:
-    masks, pasted, partners = (part.cpu().numpy() for part in details[2:5])
+    parts = details.masks, details.pasted, details.partners
+    masks, pasted, partners = (part.cpu().numpy() for part in parts)
     strips = []
     if details.attention is not None:
         maps = details.attention.float().cpu().numpy()
-        grounds = inputs or [np.zeros_like(photo) for photo in outputs]
-        heat = [Panel(with_heat(photo, maps[i]), f"{i}") for i, photo in enumerate(grounds)]
+        backgrounds = inputs or [np.zeros_like(photo) for photo in outputs]
+        heat = [Panel(with_heat(photo, maps[i]), f"{i}") for i, photo in enumerate(backgrounds)]
         strips.append(Strip("Attention on each input", heat))
     taken = [
-        Panel(with_borders(highlighted(photo, masks[i]), masks[i]), f"{i} takes from {partners[i]}")
+        Panel(with_borders(dim_outside(photo, masks[i]), masks[i]), f"{i} takes from {partners[i]}")
         for i, photo in enumerate(outputs)
     ]
-    mixed = [Panel(enlarged(p), f"{i}: pasted = {pasted[i]:.2f}") for i, p in enumerate(outputs)]
+    mixed = [Panel(to_panel(p), f"{i}: pasted = {pasted[i]:.2f}") for i, p in enumerate(outputs)]
     return [*strips, Strip("What was pasted", taken), Strip("What the model sees", mixed)]
-
-
-def _guess_normalisation(images: torch.Tensor) -> tuple[Any, Any] | None:
-    if images.shape[1] != 3 or not images.is_floating_point() or images.min() >= 0:
-        return None
-    if images.abs().max() <= 1:
-        return 0.5, 0.5
-    undone = images.movedim(1, -1) * torch.tensor(IMAGENET_STD) + torch.tensor(IMAGENET_MEAN)
-    # Random erasing leaves a few values outside the range.
-    fits = ((undone > -0.01) & (undone < 1.01)).float().mean() > 0.99
-    return (IMAGENET_MEAN, IMAGENET_STD) if fits else None

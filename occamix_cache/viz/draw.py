@@ -3,32 +3,28 @@
 import numpy as np
 from PIL import Image
 
-BORDER = (255, 214, 0)
-CELL = (0, 229, 255)
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+PANEL_SIDE = 256
 _HEAT = np.array([(0, 0, 40), (90, 20, 130), (210, 60, 80), (250, 160, 30), (255, 255, 190)])
 
 
-def shown_size(height: int, width: int) -> tuple[int, int]:
-    """Small images grow by a whole factor, so they stay sharp. Large ones shrink to 256 px."""
+def panel_size(height: int, width: int, side: int = PANEL_SIDE) -> tuple[int, int]:
+    """Small images grow by a whole factor, so they stay sharp. Large ones shrink to `side`."""
     longest = max(height, width)
-    scale = 256 // longest if longest <= 256 else 256 / longest
-    return round(height * scale), round(width * scale)
+    scale = side // longest if longest <= side else side / longest
+    return max(1, round(height * scale)), max(1, round(width * scale))
 
 
-def fit(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """A photograph or a map at `size`, blending only a photograph that shrinks."""
-    if array.ndim == 3 and array.shape[0] > size[0]:
-        return np.array(Image.fromarray(array).resize(size[::-1], Image.Resampling.LANCZOS))
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(array.shape, size, strict=False)
-    )
-    return array[rows][:, columns]
+def resize(array: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """A copy of a photograph or a map at `size`. Only a photograph that shrinks is blended."""
+    is_map = array.ndim == 2
+    blend = not is_map and len(array) > size[0]
+    image = Image.fromarray(array.astype(np.int32) if is_map else array)
+    method = Image.Resampling.LANCZOS if blend else Image.Resampling.NEAREST
+    return np.array(image.resize(size[::-1], method))
 
 
-def enlarged(photo: np.ndarray) -> np.ndarray:
-    return fit(photo, shown_size(*photo.shape[:2]))
+def to_panel(photo: np.ndarray) -> np.ndarray:
+    return resize(photo, panel_size(*photo.shape[:2]))
 
 
 def label_colours(labels: np.ndarray) -> np.ndarray:
@@ -38,24 +34,31 @@ def label_colours(labels: np.ndarray) -> np.ndarray:
 
 
 def with_borders(
-    photo: np.ndarray | None, labels: np.ndarray, colour: tuple[int, int, int] = BORDER
+    photo: np.ndarray | None, labels: np.ndarray, side: int = PANEL_SIDE
 ) -> np.ndarray:
-    """Borders one pixel wide, drawn after any enlargement."""
-    size = shown_size(*labels.shape)
-    labels = fit(labels, size)
-    picture = label_colours(labels) if photo is None else fit(photo, size)
-    picture[:-1][labels[:-1] != labels[1:]] = colour
-    picture[:, :-1][labels[:, :-1] != labels[:, 1:]] = colour
+    """Each border as a white line beside a dark one, so that it shows on any colour."""
+    size = panel_size(*labels.shape, side)
+    labels = resize(labels, size)
+    picture = label_colours(labels) if photo is None else resize(photo, size)
+    down, across = labels[:-1] != labels[1:], labels[:, :-1] != labels[:, 1:]
+    picture[1:][down] //= 3
+    picture[:, 1:][across] //= 3
+    picture[:-1][down] = picture[:, :-1][across] = 255
     return picture
 
 
-def with_heat(photo: np.ndarray, attention: np.ndarray) -> np.ndarray:
-    size = shown_size(*photo.shape[:2])
+def heat_colours(attention: np.ndarray) -> np.ndarray:
+    """`(h, w, 3)` bytes, from dark for the lowest cell to bright for the highest."""
+    attention = np.nan_to_num(attention, posinf=0, neginf=0)
     level = (attention - attention.min()) / (np.ptp(attention) or 1) * (len(_HEAT) - 1)
-    heat = np.stack([np.interp(level, range(len(_HEAT)), channel) for channel in _HEAT.T], -1)
-    return (0.4 * fit(photo, size) + 0.6 * fit(heat.astype(np.uint8), size)).astype(np.uint8)
+    channels = [np.interp(level, range(len(_HEAT)), channel) for channel in _HEAT.T]
+    return np.stack(channels, -1).astype(np.uint8)
 
 
-def highlighted(photo: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    """The photograph, dimmed outside the mask."""
+def with_heat(photo: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    panel = to_panel(photo)
+    return (0.4 * panel + 0.6 * resize(heat_colours(attention), panel.shape[:2])).astype(np.uint8)
+
+
+def dim_outside(photo: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.where(mask[..., None], photo, photo // 3)

@@ -2,83 +2,103 @@
 
 import contextlib
 import os
+import warnings
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
+from ..adapters.protocols import MapDataset
 from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
+from ..options import option
 from ..pixels import fingerprint, to_canvas
 from ..readers.catalogue import open_source
+from ..readers.layout import DatasetNotFoundError
 from ..store.reader import CacheReader
 from ..text import printable
+from .selection import class_name
 
-_MOST_SEARCHED = 2000  # images, where they can only be matched by reading them
+_MAX_SEARCHED = 2000  # images, where they can only be matched by reading them
 
 
 class Entry(NamedTuple):
     row: int
     key: str
     label: str  # its class
-    photo: np.ndarray | None  # on the canvas
+    photo: np.ndarray | None  # on its canvas
 
 
-class Gallery(NamedTuple):
-    entries: list[Entry]
-    note: str  # why photographs are missing
+class Gallery:
+    """Loads `entries` for `rows`. If any lacks its photograph, `note` says why."""
 
+    def __init__(
+        self,
+        cache: CacheReader,
+        rows: list[int],
+        dataset: MapDataset | None = None,
+        root: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.cache = cache
+        self._samples: Samples | None = None
+        folder = root or (cache.source.root if cache.source else None)
+        advice = f"Give the folder that holds them as {option('root')}"
+        note = ""
+        try:
+            if dataset is None:
+                dataset = open_source(cache.source, root, fingerprints=cache.fingerprints)
+            else:
+                advice = f"Check that {option('dataset')} is the one that it was built from"
+            self._samples = Samples(dataset)
+        except DatasetNotFoundError:
+            note = f"The maps are shown without photographs, which are not in {folder}. {advice}."
+        except (OcCaMixError, OSError) as error:
+            note = f"The maps are shown without photographs. {error}"
 
-def load_gallery(
-    cache: CacheReader, rows: list[int], dataset: Any, root: str | os.PathLike[str] | None
-) -> Gallery:
-    finder, note = None, ""
-    try:
-        finder = _Finder(
-            cache, Samples(open_source(cache.source, root) if dataset is None else dataset)
-        )
-    except (OcCaMixError, OSError) as error:
-        note = f"The maps are shown without photographs. {error}"
+        self.entries = [self.entry(row) for row in rows]
+        if not note and (missing := sum(entry.photo is None for entry in self.entries)):
+            note = (
+                f"{missing} of these {len(rows)} photographs are gone or have changed since the "
+                f"build, so their maps are shown alone. {advice}. {cache.decoder_note()}"
+            )
+        self.note = printable(note.strip())
 
-    entries = []
-    for row in rows:
-        target, key = int(cache.targets[row]), cache.key(row)
-        label = cache.classes[target] if 0 <= target < len(cache.classes) else f"class {target}"
-        photo = finder.photo(row, key) if finder else None
-        entries.append(Entry(row, printable(key), printable(label) if target >= 0 else "", photo))
-    if finder and (missing := sum(entry.photo is None for entry in entries)):
-        note = (
-            f"{missing} of these {len(rows)} photographs are not shown: they are gone, or have "
-            "changed since the build."
-        )
-    return Gallery(entries, printable(note))
+    def warn(self) -> None:
+        """Pass any note on to the caller of a public function."""
+        if self.note:
+            warnings.warn(self.note, stacklevel=3)
 
+    def entry(self, row: int) -> Entry:
+        image = self.original(row)
+        photo = None if image is None else to_canvas(image, self.cache.canvas(row))
+        key, label = self.cache.key(row), class_name(self.cache, row)
+        return Entry(row, printable(key), printable(label), photo)
 
-class _Finder:
-    """Gives a row's photograph only if its fingerprint is the row's."""
-
-    def __init__(self, cache: CacheReader, samples: Samples) -> None:
-        self.cache, self.samples = cache, samples
-
-    def photo(self, row: int, key: str) -> np.ndarray | None:
+    def original(self, row: int) -> Image.Image | None:
+        """The row's photograph at its own size, if one with the row's fingerprint is found."""
+        if self._samples is None:
+            return None
         wanted = int(self.cache.fingerprints[row])
         for locate in (
             lambda: int(self.cache.positions[row]),
-            lambda: self._by_key.get(key),
-            lambda: self._by_fingerprint.get(wanted),
+            lambda: self._by_key.get(self.cache.key(row), -1),
+            lambda: self._by_fingerprint.get(wanted, -1),
         ):
-            if (index := locate()) is not None and index < len(self.samples):
+            if 0 <= (index := locate()) < len(self._samples):
                 with contextlib.suppress(UnreadableImageError):
-                    if fingerprint(image := self.samples.decode(index)[0]) == wanted:
-                        return to_canvas(image, (self.cache.size, self.cache.size))
+                    if fingerprint(image := self._samples.decode(index)[0]) == wanted:
+                        return image
         return None
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
-        return {self.samples.key(index): index for index in range(len(self.samples))}
+        assert self._samples is not None
+        return {self._samples.key(index): index for index in range(len(self._samples))}
 
     @cached_property
     def _by_fingerprint(self) -> dict[int, int]:
-        if self.samples.source or len(self.samples) > _MOST_SEARCHED:
+        assert self._samples is not None
+        if self._samples.source or len(self._samples) > _MAX_SEARCHED:
             return {}  # its images have names, or are too many to read
-        return {fingerprint(image): index for index, image in self.samples.spread(_MOST_SEARCHED)}
+        return {fingerprint(image): index for index, image in self._samples.spread(_MAX_SEARCHED)}

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from .lettering import LINE, write
 
 _GAP = 8
-_NARROWEST = 520
-_INK, _FAINT = "#1b1f24", "#57606a"
+_MIN_WIDTH, _MIN_COLUMN = 520, 160
+_TITLE_COLOUR, _CAPTION_COLOUR = "#1b1f24", "#57606a"
 
 
 class Panel(NamedTuple):
@@ -26,26 +26,31 @@ class Strip(NamedTuple):
 
 def lay_out(strips: Sequence[Strip], note: str = "") -> Image.Image:
     """Each strip on a row under its title, with the note above them all."""
-    height, width = np.max([p.picture.shape[:2] for s in strips for p in s.panels], axis=0).tolist()
-    across = max(_NARROWEST, max(len(strip.panels) for strip in strips) * (width + _GAP) + _GAP)
-    notes = textwrap.wrap(note, across // 8)
-    down = (len(notes) + sum(bool(s.title) for s in strips)) * LINE + _GAP
-    sheet = Image.new("RGB", (across, down + len(strips) * (height + LINE + _GAP)), "white")
+    heights = [max(len(panel.picture) for panel in strip.panels) for strip in strips]
+    width = max(_MIN_COLUMN, *(p.picture.shape[1] for strip in strips for p in strip.panels))
+    sheet_width = max(
+        _MIN_WIDTH, max(len(strip.panels) for strip in strips) * (width + _GAP) + _GAP
+    )
+    notes = textwrap.wrap(note, sheet_width // 8)
+    text_height = (len(notes) + sum(bool(s.title) for s in strips)) * LINE + _GAP
+    sheet = Image.new(
+        "RGB", (sheet_width, text_height + sum(heights) + len(strips) * (LINE + _GAP)), "white"
+    )
     draw, y = ImageDraw.Draw(sheet), _GAP
 
-    def line(text: str, colour: str) -> None:
+    def write_line(text: str, colour: str) -> None:
         nonlocal y
-        write(draw, _GAP, y, text, across - 2 * _GAP, colour)
+        write(draw, _GAP, y, text, sheet_width - 2 * _GAP, colour)
         y += LINE
 
     for text in notes:
-        line(text, "#a40e26")
-    for strip in strips:
+        write_line(text, "#a40e26")
+    for strip, height in zip(strips, heights, strict=True):
         if strip.title:
-            line(strip.title, _INK)
+            write_line(strip.title, _TITLE_COLOUR)
         for column, (picture, caption) in enumerate(strip.panels):
             x = _GAP + column * (width + _GAP)
             sheet.paste(Image.fromarray(picture), (x, y))
-            write(draw, x, y + height, caption, width, _FAINT)
+            write(draw, x, y + height, caption, width, _CAPTION_COLOUR)
         y += height + LINE + _GAP
     return sheet

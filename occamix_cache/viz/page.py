@@ -1,117 +1,199 @@
-"""The offline viewer: one HTML file with its script, its style and the stored chunks inside."""
+"""The offline viewer: one HTML file with its script, its style and the maps inside."""
 
 import base64
 import io
 import os
-import zlib
-from typing import Any
+import shlex
+import subprocess
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+import deflate
 import numpy as np
 from jinja2 import Environment, PackageLoader
 from PIL import Image
 
+from ..adapters.protocols import MapDataset
 from ..errors import OcCaMixError
-from ..store.info import cache_info
+from ..options import option
 from ..store.reader import CacheLike, CacheReader, as_cache
-from ..text import printable
-from .draw import with_heat
-from .gallery import Entry, load_gallery
-from .selection import choose_levels, choose_rows
+from ..text import plural, printable
+from .draw import heat_colours, with_borders
+from .gallery import Entry, Gallery
+from .selection import Names, Numbers, choose_levels, choose_rows
 
-MOST_IMAGES = 2000
-_MOST_BARS = 40
-_LOSSLESS_UP_TO = 64  # px; these are enlarged, and JPEG's marks would show
+if TYPE_CHECKING:
+    from torch import nn
+
+    from .preview import Preview
+
+MAX_IMAGES = 2000
+_MAX_BARS = 40
+_SHARP_UP_TO = 96  # px; such images are stored without loss, and enlarged without smoothing
+_STILL_SIDE = 512  # px, of the picture that shows when scripts are off
+_DEFLATE_LEVEL = 1
 
 
 def render_page(
     cache: CacheLike,
     *,
-    index: Any = None,
-    key: Any = None,
-    q: Any = None,
+    index: Numbers = None,
+    key: Names = None,
+    q: Numbers = None,
     max_images: int = 100,
     root: str | os.PathLike[str] | None = None,
-    dataset: Any = None,
-    model: Any = None,
-    top_n: Any = None,
+    dataset: MapDataset | None = None,
+    model: "nn.Module | None" = None,
+    top_n: Numbers = None,
+    input_size: int | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    command: Sequence[str] | None = None,
 ) -> str:
-    """The viewer's HTML. The options are those of `inspect`."""
+    """Make the viewer: the HTML of one page that works offline.
+
+    Args:
+        cache: A cache, or its path.
+        index: The row or rows to show.
+        key: One or more images, each by its key, path or file name; or a class, by its name; or
+            words that a key and its class contain.
+        q: The stored levels nearest to these are on the slider. Default: all.
+        max_images: How many images are taken from the whole cache, or from each class in `key`.
+            From the whole cache, a tenth of them are those with the fewest superpixels.
+        root: Where the dataset is, if it has moved.
+        dataset: The dataset, if the cache cannot open it by name.
+        model: A classifier. Adds its attention, the chosen superpixels and the mix.
+        top_n: Where its slider starts; of several values, the first. Default: `OcCaMix`'s own.
+        input_size: The side of the images that the model trains on. Default: the cache's size, up
+            to the size that timm records for the model, or else 224.
+        mean: As given to `Normalize` in training. Default: what timm records, or else ImageNet's.
+        std: Likewise.
+        command: The arguments that the page offers, with `--key` or `--index` added, for an image
+            that it lacks. Default: `occamix-cache inspect` on this cache.
+
+    Returns:
+        The HTML. Save it as UTF-8.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from occamix_cache import build_cache, open_dataset, render_page
+        >>> report = build_cache(open_dataset("sample"), "small.h5", size=64, progress=False)
+        >>> _ = Path("page.html").write_text(render_page("small.h5"), encoding="utf-8")
+    """
     cache = as_cache(cache)
-    rows, levels = choose_rows(cache, index, key, max_images), sorted(choose_levels(cache, q, None))
-    if len(rows) > MOST_IMAGES:
+    rows, levels = choose_rows(cache, index, key, max_images), sorted(choose_levels(cache, q))
+    if len(rows) > MAX_IMAGES:
         raise OcCaMixError(
-            f"Expected at most {MOST_IMAGES:,} images in a page, but found {len(rows):,}. "
-            "Lower --max-images."
+            f"Expected at most {MAX_IMAGES:,} images in a page, but found {len(rows):,}. "
+            f"Lower {option('max_images')}, or choose fewer."
         )
-    gallery = load_gallery(cache, rows, dataset, root)
-    images = {entry.row: _image(cache, entry, levels) for entry in gallery.entries}
+    gallery = Gallery(cache, rows, dataset, root)
+    entries = {entry.row: entry for entry in gallery.entries}
+    images = {row: _image_data(cache, entry, levels) for row, entry in entries.items()}
+    model_data = None
     if model is not None:
-        from .preview import previews
+        from .preview import Previewer
 
-        for preview in previews(cache, gallery, model, q, top_n, dataset, root):
-            images[preview.entry.row]["preview"] = _preview(cache, preview)
+        previewer = Previewer(gallery, model, top_n, input_size, mean, std)
+        for preview in previewer.previews(levels):
+            images[preview.entry.row]["preview"] = _preview_data(preview)
+            entries[preview.partner.row] = preview.partner
+        model_data = {
+            "name": printable(previewer.name),
+            "size": previewer.size,
+            "grid": previewer.grid,
+            "topN": previewer.top_n[0] if previewer.top_n else previewer.default_top_n,
+        }
+    gallery.warn()
 
-    info = cache_info(cache)
+    if command is None and dataset is None:
+        command = ["occamix-cache", "inspect", str(cache.path)]
+        command += ["--root", os.path.abspath(os.path.expanduser(root))] if root else []
+    first_level = min(levels, key=lambda k: abs(cache.q_values[k] - sum(cache.q_range) / 2))
     data = {
-        "size": cache.size,
-        "labelBytes": cache.settings.dtype.itemsize,
-        "levels": [info["levels"][k] | _histogram(cache.counts[:, k]) for k in levels],
+        "rows": len(cache),
+        "q": cache.q_values[first_level],
+        "levels": [_level_data(cache, level) for level in levels],
         "images": list(images.values()),
+        "photos": {row: _photo_url(e.photo) for row, e in entries.items() if e.photo is not None},
+        "model": model_data,
+        "labelBytes": cache.read(rows[0], first_level).itemsize,
+        "sharpUpTo": _SHARP_UP_TO,
+        "command": command and printable(_join_arguments(command)),
+        "windows": os.name == "nt",
     }
+    holds = ("" if len(rows) == len(cache) else f"{len(rows):,} of ") + plural(len(cache), "image")
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     return templates.get_template("viewer.html").render(
-        name=printable(cache.path.name), info=info, note=gallery.note, shown=len(rows), data=data
+        name=printable(cache.path.name),
+        holds=holds,
+        summary=f"{holds} · {cache.size} px canvas",
+        note=gallery.note,
+        still=_still(cache, gallery.entries[0], first_level),
+        data=data,
     )
 
 
-def _image(cache: CacheReader, entry: Entry, levels: list[int]) -> dict[str, Any]:
+def _image_data(cache: CacheReader, entry: Entry, levels: list[int]) -> dict[str, object]:
+    height, width = cache.canvas(entry.row)
+    maps = (cache.read(entry.row, level) for level in levels)
     return {
         "row": entry.row,
         "key": entry.key,
         "label": entry.label,
-        "photo": None if entry.photo is None else photo_url(entry.photo),
-        "maps": [_base64(zlib.compress(cache.read(entry.row, level).data)) for level in levels],
+        "height": height,
+        "width": width,
+        "counts": cache.counts[entry.row, levels].tolist(),
+        "maps": [_base64(deflate.zlib_compress(labels, _DEFLATE_LEVEL)) for labels in maps],
     }
 
 
-def _preview(cache: CacheReader, preview: Any) -> dict[str, Any]:
-    """Masks are small, so the page gets those and lays the two photographs through them."""
+def _preview_data(preview: "Preview") -> dict[str, object]:
+    partner = preview.partner
     return {
-        "partner": photo_url(preview.partner.photo),
-        "partnerKey": preview.partner.key,
-        "attention": photo_url(with_heat(preview.entry.photo, preview.attention)),
-        "cells": {count: _mask_url(cells > 0) for count, cells in preview.cells.items()},
-        "mixes": [
-            {
-                "q": cache.q_values[m.level],
-                "topN": m.top_n,
-                "mask": _mask_url(m.mask),
-                "pasted": m.pasted,
-            }
-            for m in preview.mixes
-        ],
+        "partner": {"row": partner.row, "key": partner.key, "label": partner.label},
+        "heat": data_url(Image.fromarray(heat_colours(preview.attention)), "png"),
+        "cells": preview.cells.tolist(),
+        "choices": [choices.labels.tolist() for choices in preview.choices.values()],
+        "pixels": [choices.pixels.tolist() for choices in preview.choices.values()],
     }
 
 
-def _histogram(counts: np.ndarray) -> dict[str, Any]:
-    width = int(counts.max()) // _MOST_BARS + 1
-    return {"barWidth": width, "bars": np.bincount(counts // width).tolist()}
+def _level_data(cache: CacheReader, level: int) -> dict[str, object]:
+    """The level's q, and its histogram of counts over the whole cache."""
+    counts = cache.counts[:, level]
+    bar_width = int(counts.max()) // _MAX_BARS + 1
+    return {
+        "q": cache.q_values[level],
+        "min": int(counts.min()),
+        "median": int(np.median(counts)),
+        "max": int(counts.max()),
+        "barWidth": bar_width,
+        "bars": np.bincount(counts // bar_width).tolist(),
+    }
 
 
-def photo_url(photo: np.ndarray) -> str:
-    if len(photo) <= _LOSSLESS_UP_TO:
-        return data_url(Image.fromarray(photo), "png")
-    return data_url(Image.fromarray(photo), "jpeg", quality=88)
+def _still(cache: CacheReader, entry: Entry, level: int) -> dict[str, str]:
+    picture = with_borders(entry.photo, cache.read(entry.row, level), _STILL_SIDE)
+    return {
+        "url": data_url(Image.fromarray(picture), "jpeg"),
+        "caption": f"Row {entry.row}: {entry.key}, at q = {cache.q_values[level]}",
+    }
 
 
-def _mask_url(mask: np.ndarray) -> str:
-    return data_url(Image.fromarray(mask), "png", transparency=0)
+def _join_arguments(arguments: Sequence[str]) -> str:
+    return subprocess.list2cmdline(arguments) if os.name == "nt" else shlex.join(arguments)
 
 
-def data_url(image: Image.Image, kind: str, **options: Any) -> str:
-    image.save(file := io.BytesIO(), kind, **options)
+def _photo_url(photo: np.ndarray) -> str:
+    is_small = max(photo.shape[:2]) <= _SHARP_UP_TO
+    return data_url(Image.fromarray(photo), "png" if is_small else "jpeg")
+
+
+def data_url(image: Image.Image, kind: str) -> str:
+    image.save(file := io.BytesIO(), kind, quality=88)
     return f"data:image/{kind};base64,{_base64(file.getvalue())}"
 
 
-def _base64(data: bytes) -> str:
+def _base64(data: bytes | bytearray) -> str:
     return base64.b64encode(data).decode()
