@@ -40,7 +40,7 @@ def size_of(image: ImageLike) -> tuple[int, int]:
     if isinstance(image, Image.Image):
         width, height = image.size
         return height, width
-    shape = getattr(image, "shape", ())
+    shape: tuple[int, ...] = getattr(image, "shape", ())
     if len(shape) not in (2, 3):
         raise _not_an_image(image)
     return (shape[0], shape[1]) if is_channels_last(image) else (shape[-2], shape[-1])

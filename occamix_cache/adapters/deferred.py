@@ -8,16 +8,15 @@ dataset's own indexing then delivers each image with the transforms that were me
 import copy
 import types
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 from ..errors import OcCaMixError
 from .protocols import MapDataset, Transform
 
-USE_TRANSFORM = (
-    "Call a SuperpixelTransform where the dataset calls its transform, in place of wrapping the "
-    "dataset in SuperpixelDataset."
+_ADVICE = (
+    "Build the cache from the dataset with no transform. To train, have the dataset call a "
+    "SuperpixelTransform, and do not wrap it in SuperpixelDataset."
 )
-_ADVICE = f"{USE_TRANSFORM} To build the cache, give the dataset no transform."
 
 
 def _refuse(*args: object, **kwargs: object) -> NoReturn:
@@ -38,7 +37,7 @@ class DeferredImage:
             self.image, self.transforms = image, (transform,)
 
     __array__ = __getitem__ = __truediv__ = __mul__ = __sub__ = __add__ = __getattr__ = _refuse
-    __torch_function__ = classmethod(_refuse)
+    __torch_function__: ClassVar[object] = classmethod(_refuse)
 
 
 class _DeferringTransform:

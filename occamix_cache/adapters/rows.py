@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..errors import OcCaMixError
 from ..text import first_few
-from .deferred import USE_TRANSFORM, DeferredImage
+from .deferred import DeferredImage
 from .protocols import Column, Columns
 
 NO_TARGET = -1
@@ -97,7 +97,7 @@ class RowReader:
                 f"{first_few([repr(field) for field in dropped])}. Confirm that with "
                 f"columns={columns!r}, or keep every field by calling a SuperpixelTransform in "
                 "the dataset.",
-                stacklevel=2,
+                stacklevel=6,  # where the user makes the SuperpixelDataset
             )
         return columns
 
@@ -108,7 +108,8 @@ def training_target(target: object) -> object:
         kind = "a second view" if isinstance(target, DeferredImage) else type(target).__name__
         raise OcCaMixError(
             f"Expected a label as each row's target, but found {kind}. Masks, boxes and other "
-            f"images would not move with the view. Name a label with columns=. Or: {USE_TRANSFORM}"
+            "images would not move with the view. Name a label with columns=, or call a "
+            "SuperpixelTransform in the dataset and move them yourself."
         )
     if isinstance(target, list | tuple) and all(isinstance(part, Number) for part in target):
         # torch would collate lists as (classes, B). A list of one may be a class number.

@@ -70,12 +70,17 @@ def _read_split(split: Folder, splits: Sequence[Folder]) -> PhotoFiles:
                 f"pictures. To read them with no labels, give {option('root', str(folder.path))}."
             )
         return _read(folder, labels, [], split.path.parent.name)
-    if strangers := sorted(set(labels.values()) - set(classes)):
+    names = set(labels.values())
+    if unknown := sorted(names - set(classes)):
+        advice = (
+            "Correct their names, or add empty folders of those names to the training split."
+            if len(unknown) < len(names)
+            else "To read it as a dataset of its own, with other class numbers, give "
+            f"{option('root', str(folder.path))}."
+        )
         raise OcCaMixError(
-            f"Expected the training split's classes in {where}, but found {first_few(strangers)}. "
-            "Correct their names, or add empty folders of those names to the training split. To "
-            f"number this split's classes apart, give {option('root', str(folder.path))} and "
-            f"{option('split', NO_SPLITS)}."
+            f"Expected the training split's classes in {where}, but found {first_few(unknown)}. "
+            + advice
         )
     return _read(folder, labels, classes)
 

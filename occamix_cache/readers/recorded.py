@@ -25,14 +25,15 @@ class RecordedFiles(PhotoFiles):
         self.fingerprints = None if fingerprints is None else np.sort(fingerprints)
 
     def read(self, index: int) -> Image.Image:
-        if self.fingerprints is not None:
-            for as_image_folder in self.image_folder, not self.image_folder:
-                with contextlib.suppress(OcCaMixError):
-                    image = self._read(index, as_image_folder)
-                    wanted = np.uint64(fingerprint(image))
-                    if wanted in self.fingerprints[self.fingerprints.searchsorted(wanted) :][:1]:
-                        return image
-        return self._read(index, self.image_folder)
+        if self.fingerprints is None:
+            return self._read(index, self.image_folder)
+        for as_image_folder in self.image_folder, not self.image_folder:
+            with contextlib.suppress(OcCaMixError):  # such as a request for a value range
+                image = self._read(index, as_image_folder)
+                wanted = np.uint64(fingerprint(image))
+                if wanted in self.fingerprints[self.fingerprints.searchsorted(wanted) :][:1]:
+                    return image
+        return self._read(index, as_image_folder=True)  # in neither form is it in the cache
 
     def _read(self, index: int, as_image_folder: bool) -> Image.Image:
         if as_image_folder:
