@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms.functional import normalize, to_tensor
 
-from ..data.live import IMAGENET
 from ..errors import OcCaMixError
 from ..mix.attention import ModelAttention
 from ..mix.frozen import FrozenModel
@@ -19,6 +18,7 @@ from ..validation import whole_number
 from .gallery import Entry, Gallery
 from .selection import Numbers, as_list
 
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and std, if none are recorded
 _BATCH = 8
 _MAX_INPUT_SIZE = 2048
 

@@ -23,13 +23,13 @@ from occamix_cache import (
     load_model,
     render_page,
 )
-from occamix_cache.data.live import IMAGENET, view_pixels
+from occamix_cache.data.live import view_pixels
 from occamix_cache.pixels import to_canvas
 from occamix_cache.store.reader import as_cache
 from occamix_cache.viz import lettering
 from occamix_cache.viz.draw import to_panel, with_borders
 from occamix_cache.viz.gallery import Gallery
-from occamix_cache.viz.preview import Previewer
+from occamix_cache.viz.preview import IMAGENET, Previewer
 from occamix_cache.viz.selection import choose_rows
 
 
