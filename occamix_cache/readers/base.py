@@ -83,11 +83,13 @@ class PhotoFiles(Photos):
 
     def _ask_for_range(self, found: ValueRange, fault: str) -> OcCaMixError:
         low, high = (float(f"{value:.7g}") if value % 1 else int(value) for value in found)
+        suggested = low, high if high > low else low + 1
+        if isinstance(high, int) and 0 <= low < high / 8:  # a sensor's depth, which fits any split
+            suggested = 0, 2 ** high.bit_length() - 1
         return OcCaMixError(
             f"Found values from {low} to {high} in a sample of the deep pictures in "
             f"{printable(str(self.folder))}, but {fault}. Give the values that are black and white "
-            f"in all of the dataset's splits, as in "
-            f"{option('value_range', (low, high if high > low else low + 1))}."
+            f"in all of the dataset's splits, as in {option('value_range', suggested)}."
         )
 
     @cached_property

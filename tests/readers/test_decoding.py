@@ -116,6 +116,12 @@ def test_a_scale_that_the_type_does_not_settle_is_asked_for(
     assert np.abs(image - np.dstack(planes) * 255).max() <= 0.7
 
 
+def test_the_range_that_is_suggested_is_the_sensors(tmp_path):
+    save(Image.fromarray((RAMP * 3000 + 7).astype(np.uint16)), tmp_path / "scan.png")
+    with pytest.raises(OcCaMixError, match=r"from 7 to 3007.*value_range=\(0, 4095\)"):
+        read_all(tmp_path)
+
+
 @pytest.mark.parametrize("value_range", [(5, 5), (9, 1), (0, float("nan")), 4095, "ab", (1, 2, 3)])
 def test_a_bad_value_range_is_refused(value_range):
     with pytest.raises(OcCaMixError, match="a low and then a higher"):
