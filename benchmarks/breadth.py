@@ -1,35 +1,18 @@
-"""Every feature, small and large, through the command and through Python."""
+"""Building and its upkeep, small and large, through the command and through Python."""
 
-import os
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
-import timm.data
-import torch
-from common import (
-    COMMAND,
-    canvases,
-    each,
-    fast_slic,
-    header,
-    row,
-    run,
-    run_sections,
-    sample_times,
-    side_by_side,
-    summary,
-)
+from common import COMMAND, header, row, run, run_sections, side_by_side
 from PIL import Image
-from recipes import transform_for
 from torchvision import transforms as T
-from torchvision.transforms import v2
 from variations import Variations
 
 import occamix_cache as oc
@@ -37,26 +20,12 @@ import occamix_cache as oc
 HERE = str(Path(__file__).parent)
 
 
-def seconds(job: Callable[[], Any], rounds: int = 3) -> str:
-    return f"{np.median(side_by_side({'job': job}, rounds, warm=False)['job']):.2f}"
-
-
-def sizes(root: Path, scratch: Path) -> None:
-    """One q a call, so the colour conversion is not shared."""
-    header("Canvas", "q", "ms per map", "fast-slic's time over ours")
-    for size, q in (32, 15), (32, 200), (256, 15), (256, 1000), (1024, 15), (1024, 1000):
-        images = canvases(root, 6 if size > 256 else 20, size)
-        jobs = {
-            "ours": each(partial(oc.slic, q_values=[q]), images),
-            "peer": each(partial(fast_slic, q=q), images),
-        }
-        times = side_by_side(jobs, 7)
-        row(
-            size,
-            q,
-            summary(1000 * times["ours"] / len(images)),
-            summary(times["peer"] / times["ours"], "x"),
-        )
+def seconds(job: Callable[[], object], rounds: int = 3) -> str:
+    """The median of up to `rounds` runs, or of as many as begin within two seconds."""
+    times: list[float] = []
+    while len(times) < rounds and sum(times) < 2:
+        times += side_by_side({"job": job}, 1, warm=False)["job"].tolist()
+    return f"{np.median(times):.2f}"
 
 
 def large_photographs(root: Path, folder: Path) -> Path:
@@ -70,95 +39,87 @@ def large_photographs(root: Path, folder: Path) -> Path:
     return folder
 
 
-def pipelines(root: Path, scratch: Path) -> None:
-    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-    import albumentations as A
-
-    photos = oc.open_dataset("cub", root, "test")
-    cache = oc.build_cache(photos, scratch / "general.h5", min_crop=0.08, progress=False)
-    album = A.Compose(
-        [A.RandomResizedCrop((224, 224)), A.HorizontalFlip(), A.Normalize(), A.ToTensorV2()]
-    )
-
-    def plain(call: Callable, index: int) -> Any:
-        return call(photos[index][0])
-
-    crop, tensor = T.RandomResizedCrop(224), T.ToTensor()
-    header("Pipeline", "Plain sample, µs", "Cached over plain", "Live over plain", "From the cache")
-    for name, transform in {
-        "v1 random resized crop": T.Compose([crop, T.RandomHorizontalFlip(), tensor]),
-        "v2 on tensors": v2.Compose(
-            [v2.ToImage(), v2.RandomResizedCrop(224), v2.ToDtype(torch.float32, True)]
-        ),
-        "rotation with `expand`": T.Compose(
-            [T.RandomRotation(45, expand=True), T.Resize((224, 224)), tensor]
-        ),
-        "affine and perspective": T.Compose(
-            [crop, T.RandomAffine(15, shear=10), T.RandomPerspective(), tensor]
-        ),
-        "RandAugment": T.Compose([crop, T.RandAugment(), tensor]),
-        "TrivialAugment": T.Compose([crop, T.TrivialAugmentWide(), tensor]),
-        "AutoAugment": T.Compose([crop, T.AutoAugment(), tensor]),
-        "timm's `create_transform`": timm.data.create_transform(
-            224, True, auto_augment="rand-m9-mstd0.5-inc1"
-        ),
-        "Albumentations": album,
-    }.items():
-        call = (lambda image: album(image=np.array(image))) if transform is album else transform
-        cached = oc.SuperpixelDataset(photos, cache, transform=transform)
-        row(
-            name,
-            *sample_times(cached, partial(plain, call), 25),
-            f"{cached.hit_rate:.1%}",
-        )
-
-    large = oc.open_dataset(
-        "folder",
-        large_photographs(root, scratch / "large"),
-        transform=transform_for("dogs", train=True),
-    )
-    cached = oc.SuperpixelDataset(large, oc.build_cache(large, scratch / "12.h5", progress=False))
-    row("12-megapixel sources", *sample_times(cached, count=2), f"{cached.hit_rate:.1%}")
+def photographs(root: Path, scratch: Path) -> None:
+    commands("300 at 256 px", "cub", root, scratch)
 
 
-def commands(root: Path, scratch: Path) -> None:
+def thumbnails(root: Path, scratch: Path) -> None:
     Variations(str(root), "50000").save_as_cifar(scratch / "cifar")
-    sources = {
-        "300 at 256 px": ("cub", root),
-        "50,000 at 32 px": ("cifar100", scratch / "cifar"),
-        "16 of 12 megapixels": ("folder", large_photographs(root, scratch / "large")),
-    }
-    columns = [feature_times(name, home, scratch / f"{name}.h5") for name, home in sources.values()]
-    header("Seconds: command / Python", *sources)
-    for feature in columns[0]:
-        row(feature, *(column[feature] for column in columns))
+    commands("50,000 at 32 px", "cifar100", scratch / "cifar", scratch)
 
 
-def feature_times(name: str, home: Path, path: Path) -> dict[str, str]:
-    photos, build = (
-        oc.open_dataset(name, home),
-        ("build", "--dataset", name, "--root", home, "--output", path),
-    )
+def large(root: Path, scratch: Path) -> None:
+    commands("16 of 12 megapixels", "folder", large_photographs(root, scratch / "large"), scratch)
+
+
+def commands(title: str, name: str, home: Path, scratch: Path) -> None:
+    path, maps, photos = scratch / f"{name}.h5", scratch / name, oc.open_dataset(name, home)
+    build = "build", "--dataset", name, "--root", home, "--output", path
     rebuild = partial(oc.build_cache, photos, path, progress=False)
-    features: dict[str, tuple[tuple, Callable[[], Any]]] = {
+    features: dict[str, tuple[tuple[object, ...], Callable[[], object]]] = {
         "`build`": ((*build, "--overwrite"), partial(rebuild, overwrite=True)),
         "`build`, up to date": (build, rebuild),
         "`build --dry-run`": ((*build, "--dry-run"), partial(rebuild, dry_run=True)),
         "`info`": (("info", path), partial(oc.cache_info, path)),
         "`verify`": (("verify", path), partial(oc.verify_cache, path)),
+        "`export`": (
+            ("export", path, "--q=50", "--output", maps, "--overwrite"),
+            partial(oc.export_maps, path, maps, q=50, overwrite=True, progress=False),
+        ),
         "`inspect`, page": (("inspect", path), partial(oc.render_page, path)),
         "`inspect`, sheet": (
             ("inspect", path, "--output", path.with_suffix(".png")),
             partial(oc.draw_sheet, path),
         ),
     }
-    times = {
-        feature: f"{seconds(partial(run, COMMAND, *arguments))} / {seconds(call)}"
-        for feature, (arguments, call) in features.items()
-    }
-    return times | {
-        "estimated over real size": f"{rebuild(dry_run=True).bytes / path.stat().st_size:.2f}"
-    }
+    header(title, "Command, s", "Python, s")
+    for feature, (arguments, call) in features.items():
+        row(feature, seconds(partial(run, COMMAND, *arguments)), seconds(call))
+    print(f"\nEstimated over real size: {rebuild(dry_run=True).bytes / path.stat().st_size:.2f}")
+
+
+def proportions(root: Path, scratch: Path) -> None:
+    """The same images and levels on both kinds of canvas."""
+    header("Images", "`aspect`", "Command, s", "Python, s", "MB")
+    path = scratch / "proportions.h5"
+    for title, name, home in (
+        ("300 at 256 px", "cub", root),
+        ("16 of 12 megapixels", "folder", large_photographs(root, scratch / "large")),
+    ):
+        build = COMMAND, "build", "--dataset", name, "--root", home, "--output", path, "--overwrite"
+        rebuild = partial(oc.build_cache, oc.open_dataset(name, home), path, overwrite=True)
+        for aspect in "square", "keep":
+            row(
+                title,
+                f"`{aspect}`",
+                seconds(partial(run, *build, "--aspect", aspect)),
+                seconds(partial(rebuild, aspect=aspect, progress=False)),
+                f"{path.stat().st_size / 1e6:.1f}",
+            )
+
+
+def planning(root: Path, scratch: Path) -> None:
+    """Whole calls that build a cache of one image, so that little but the planning is timed."""
+    header("Images", "Transform", "Planned, s", "With the same settings given, s")
+    for title, photos, side in (
+        ("32 px", oc.open_dataset("cifar100", root), 32),
+        ("CUB", oc.open_dataset("cub", root), 224),
+        (
+            "12 megapixels",
+            oc.open_dataset("folder", large_photographs(root, scratch / "large")),
+            448,
+        ),
+    ):
+        transform = T.Compose([T.RandomResizedCrop(side), T.RandAugment(), T.ToTensor()])
+        path = scratch / "planned.h5"
+        build = partial(oc.build_cache, photos, path, limit=1, overwrite=True, progress=False)
+        planned = build(transform=transform).planned
+        row(
+            title,
+            f"`RandomResizedCrop({side})`, `RandAugment`",
+            seconds(partial(build, transform=transform)),
+            seconds(partial(build, **planned)),
+        )
 
 
 def start_up(root: Path, scratch: Path) -> None:
@@ -177,13 +138,18 @@ def start_up(root: Path, scratch: Path) -> None:
     )
 
 
-def watched_build(*arguments: Any) -> tuple[float, float, str]:
-    """Seconds, the peak resident megabytes of all its processes together, and what it printed."""
+def variations_build(root: Path, split: str, path: Path) -> list[str]:
+    """The command that builds so many images of 32 px, with CIFAR-100's settings."""
+    dataset = "--dataset=variations:Variations", f"--root={root}", f"--split={split}"
+    settings = "--q-range", "15", "50", "--min-crop=1", "--aspect=square"
+    return [COMMAND, "build", *dataset, *settings, f"--output={path}"]
+
+
+def watched_build(root: Path, split: str, path: Path) -> tuple[float, float]:
+    """Seconds, and the peak resident megabytes of all its processes together."""
     start, peak = time.perf_counter(), 0
-    command = [COMMAND, "build", *map(str, arguments)]
-    build = psutil.Popen(
-        command, cwd=HERE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    )
+    command = variations_build(root, split, path)
+    build = psutil.Popen(command, cwd=HERE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while build.poll() is None:
         try:
             peak = max(peak, sum(p.memory_info().rss for p in [build, *build.children()]))
@@ -192,7 +158,7 @@ def watched_build(*arguments: Any) -> tuple[float, float, str]:
         time.sleep(0.1)
     if build.returncode:
         sys.exit(f"{command} failed")
-    return time.perf_counter() - start, peak / 1e6, build.stdout.read()
+    return time.perf_counter() - start, peak / 1e6
 
 
 OPEN = """
@@ -213,55 +179,51 @@ def scale(root: Path, scratch: Path) -> None:
         "µs per image",
         "Peak MB, all processes",
         "Open and serve one, s",
-        "Update after 1% change",
     )
-    for count in "50000", "500000":
+    for count in 25_000, 250_000:
         path = scratch / f"{count}.h5"
-        build = (
-            "--dataset=variations:Variations",
-            "--root",
-            root,
-            "--output",
-            path,
-            "--q-range",
-            15,
-            50,
-            "--min-crop=1",
-        )
-        took, peak, _ = watched_build(*build, "--split", count)
+        took, peak = watched_build(root, str(count), path)
         opening = run(sys.executable, "-c", OPEN, root, count, path, PYTHONPATH=HERE).strip()
-        update, _, printed = watched_build(*build, "--split", f"{count}+")
-        row(
-            f"{int(count):,}",
-            f"{took:.1f}",
-            f"{1e6 * took / int(count):.0f}",
-            f"{peak:.0f}",
-            opening,
-            f"{update:.1f} s. {printed.splitlines()[1]}",
-        )
+        row(f"{count:,}", f"{took:.1f}", f"{1e6 * took / count:.0f}", f"{peak:.0f}", opening)
+
+
+def upkeep(root: Path, scratch: Path) -> None:
+    """Whole commands, once each. The resumed builds had stopped just before their last image."""
+    clean, stopped = scratch / "clean" / "c.h5", scratch / "stopped" / "c.h5"
+
+    def timed(*command: object) -> float:
+        start = time.perf_counter()
+        run(*command, PYTHONPATH=HERE)
+        return time.perf_counter() - start
+
+    def carry_on(start: Path, split: str) -> float:
+        copy = shutil.copytree(start.parent, scratch / split)
+        return timed(*variations_build(root, split, copy / start.name))
+
+    build = timed(*variations_build(root, "50000", clean))
+    broken = variations_build(root, "50000+broken", stopped)
+    subprocess.run(broken, cwd=HERE, capture_output=True, check=False)
+    verify = timed(COMMAND, "verify", clean)
+    header("50,000 images of 32 px", "Seconds", "Of a clean build", "Shuffled over in order")
+    row("A clean build", f"{build:.2f}", "100%", "")
+    row("`verify`", f"{verify:.2f}", f"{verify / build:.0%}", "")
+    for title, start, split in (
+        ("An update after 1% change", clean, "50000+changed"),
+        ("A resumed build", stopped, "50000"),
+    ):
+        ordered, shuffled = carry_on(start, split), carry_on(start, f"{split}+shuffled")
+        row(title, f"{ordered:.2f}", f"{ordered / build:.0%}", f"{shuffled / ordered:.2f}x")
 
 
 def workers(root: Path, scratch: Path) -> None:
-    """Whole commands. Links make a folder of several copies of the photographs."""
-    cub = oc.open_dataset("cub", root)
-    (scratch / "copies").mkdir()
-    for copy in range(4):
-        (scratch / "copies" / str(copy)).symlink_to(cub.folder)
+    """Whole commands."""
+    build = COMMAND, "build", "--dataset=cub", "--root", root, "--output", scratch / "w.h5"
     header("Photographs at 256 px", "One worker, s", "Two workers, s", "Ratio")
-    for count in 300, 2000:
-        build = (
-            COMMAND,
-            "build",
-            "--dataset=folder",
-            "--root",
-            scratch / "copies",
-            "--limit",
-            count,
-            "--min-crop=0.77",
-            "--overwrite",
+    for count in 30, 300:
+        limited = *build, "--overwrite", "--limit", count
+        times = side_by_side(
+            {n: partial(run, *limited, "--workers", n) for n in "12"}, 2, warm=False
         )
-        jobs = {n: partial(run, *build, "--output", scratch / "w.h5", "--workers", n) for n in "12"}
-        times = side_by_side(jobs, 2, warm=False)
         row(
             count,
             *(f"{np.median(values):.1f}" for values in times.values()),
@@ -270,14 +232,15 @@ def workers(root: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(
-        __doc__,
-        {
-            "sizes": sizes,
-            "pipelines": pipelines,
-            "commands": commands,
-            "start-up": start_up,
-            "scale": scale,
-            "workers": workers,
-        },
+    sections = (
+        photographs,
+        thumbnails,
+        large,
+        proportions,
+        planning,
+        upkeep,
+        start_up,
+        scale,
+        workers,
     )
+    run_sections(__doc__, {section.__name__.replace("_", "-"): section for section in sections})

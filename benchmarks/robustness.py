@@ -7,11 +7,11 @@ import signal
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
 
 from common import COMMAND, header, row, run, run_sections
 
 import occamix_cache as oc
+from occamix_cache.store.reader import CacheReader
 
 KILLS, FLIPS = 50, 1000
 
@@ -47,12 +47,10 @@ def kills(root: Path, scratch: Path) -> None:
     row(killed, finished, wrong)
 
 
-def content(path: Path) -> Any:
-    with oc.SuperpixelCache(path) as cache:
-        tables = [
-            table.tolist()
-            for table in (cache.fingerprints, cache.targets, cache.positions, cache.counts)
-        ]
+def content(path: Path) -> object:
+    with CacheReader(path) as cache:
+        arrays = cache.fingerprints, cache.targets, cache.positions, cache.counts, cache.image_sizes
+        tables = [array.tolist() for array in arrays]
         maps = [cache.labels(r, q).tobytes() for r in range(len(cache)) for q in cache.q_values]
         return cache.settings, cache.keys, cache.classes, tables, maps
 
@@ -60,7 +58,7 @@ def content(path: Path) -> Any:
 def flips(root: Path, scratch: Path) -> None:
     """In the small file, most of the bits are HDF5's own structure."""
     header("Cache", "Flips", "Refused with an error", "Changed nothing", "Wrong and unnoticed")
-    for name, count in ("cub", 10), ("cifar100", 4):
+    for name, count in ("dogs", 5), ("cifar100", 4):
         path = oc.build_cache(
             oc.open_dataset(name, root), scratch / f"{name}.h5", limit=count, progress=False
         ).path

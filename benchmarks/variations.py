@@ -10,19 +10,31 @@ from occamix_cache import open_dataset
 
 
 class Variations:
-    """`split` is a count, or `COUNT+` for the same images with every hundredth one changed."""
+    """`split` is a count, and then any of these words, joined by "+".
+
+    changed: every hundredth image differs. shuffled: the order differs. broken: the last image but
+    one cannot be read, which stops a build just before its end.
+    """
 
     def __init__(self, root: str, split: str) -> None:
-        self.pixels = open_dataset("cifar100", root).pixels[:1500].copy()
-        self.count, self.changed = int(split.rstrip("+")), split.endswith("+")
+        cifar = open_dataset("cifar100", root)
+        self.pixels = np.array([cifar[index][0] for index in range(min(1500, len(cifar)))])
+        count, *self.words = split.split("+")
+        self.count = int(count)
+        self.order = np.arange(self.count)
+        if "shuffled" in self.words:
+            np.random.default_rng(0).shuffle(self.order)
 
     def __len__(self) -> int:
         return self.count
 
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
+        if "broken" in self.words and index == self.count - 2:
+            raise OSError("unreadable on purpose")
+        index = int(self.order[index])
         pixels = self.pixels[index % len(self.pixels)].copy()
         pixels[0, 0] = list(index.to_bytes(3))
-        if self.changed and index % 100 == 0:
+        if "changed" in self.words and index % 100 == 0:
             pixels = pixels[::-1]
         return Image.fromarray(pixels), index % 100
 

@@ -12,7 +12,7 @@ from ..errors import OcCaMixError
 from ..limits import MAX_CANVAS, MAX_Q
 from ..options import option
 from ..pixels import fingerprint
-from ..readers.catalogue import PRESETS, preset_for
+from ..readers.catalogue import preset_for
 from ..segment import check_options
 from ..segment.levels import Aspect, plan_levels
 from ..store.format import Settings
@@ -22,8 +22,8 @@ DEFAULT_LEVELS = 16
 DEFAULT_COMPACTNESS = 10.0
 LARGEST_DEFAULT_SIZE = 256
 _PLANNING_IMAGES, _PLANNING_PIXELS = 32, 50e6
-# Their recipes resize every image to a square. The others crop, which keeps proportions.
-_SQUARE_PRESETS = PRESETS.keys() - {"dogs"}
+# Their recipes resize every image to a square, whereas that of Dogs crops it as it is.
+_SQUARE_PRESETS = "cub", "cifar100", "cifar100-224", "voc2005"
 
 
 class Options(NamedTuple):

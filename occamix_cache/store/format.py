@@ -11,11 +11,13 @@ from typing import NamedTuple
 import deflate
 import numpy as np
 import xxhash
+from isal import isal_zlib
 
 from ..segment.levels import Aspect, Shape, canvas_for, most_labels
 
 FORMAT_VERSION = 2
-DEFLATE_LEVEL = 5
+# ISA-L writes in a third of libdeflate's time, for a third more bytes. libdeflate reads faster.
+DEFLATE_LEVEL = 1
 CHECKSUM_BYTES = 8
 NO_POSITION = -1  # of a row whose image has left the dataset
 
@@ -96,7 +98,7 @@ def pack(labels: np.ndarray, fingerprint: int, settings: Settings) -> Maps:
     chunks = []
     for level, seed in zip(padded, settings.level_seeds, strict=True):
         for part in range(parts):
-            stream = bytes(deflate.zlib_compress(level[part], DEFLATE_LEVEL))
+            stream = isal_zlib.compress(level[part].data, DEFLATE_LEVEL)
             chunks.append(stream + checksum(stream, fingerprint, seed, part))
     return Maps(chunks, counts)
 
