@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from occamix_cache import OcCaMixError, open_dataset
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Needs links, and names that are not UTF-8")
 def test_folders_pass_over_litter_and_keep_any_name(tmp_path):
     names = [
         "a/B.JPG",
