@@ -5,6 +5,7 @@ from numbers import Integral
 
 from .errors import OcCaMixError
 from .limits import MAX_Q
+from .options import option
 
 
 def whole_number(name: str, value: object, low: int = 1, high: int | None = None) -> int:
@@ -20,12 +21,13 @@ def checked_q_range(q_range: Iterable[object]) -> tuple[int, int]:
         low, high = q_range
     except (TypeError, ValueError):
         raise OcCaMixError(
-            f"Expected the q range as two numbers, such as (30, 100), but found {q_range!r}."
+            f"Expected the q range as two numbers, such as {option('q_range', (30, 100))}, "
+            f"but found {q_range!r}."
         ) from None
-    low, high = (whole_number("q, the number of superpixels,", q, 1, MAX_Q) for q in (low, high))
+    low, high = (whole_number(f"each q in {option('q_range')}", q, 1, MAX_Q) for q in (low, high))
     if low > high:
         raise OcCaMixError(
-            f"Expected the q range as MIN then MAX, but found {low} then {high}. "
-            f"Give {high} then {low}."
+            f"Expected the q range with its lowest value first, but found {low} then {high}. "
+            f"Give {option('q_range', (high, low))}."
         )
     return low, high
