@@ -1,111 +1,128 @@
-"""Give each pixel of a block to its nearest centre. Lanes are pixels here."""
-
-from typing import Any
+"""Give each pixel of a block to its nearest centre. Each lane is a pixel here."""
 
 import numpy as np
 
 from ..jit import compiled, inlined
-from .centres import COLUMN, FIELDS, ROW
-from .rivals import BASE, GROUP, OUTSIDE, TERMS, Metric, read_fields
+from .candidates import BASE, NO_CENTRE, TERMS, Candidates
+from .moves import TILE_ROWS, Moves
 from .simd import (
     HAS_AVX512,
+    WORD,
+    Vector,
     aligned,
+    bits,
     filled,
     fma,
     item,
     load,
     lowest_bit,
-    magnitude,
-    prefetch,
+    opaque,
     repeated,
+    split,
     store,
     where,
 )
-from .tiles import ACROSS, AREA, DOWN, HALF_TILE, SIDE, TILES, A, B, L, X, Y
+from .tiles import AREA, BLOCK_AREA, HALF_TILE, SIDE, TILES, TILES_ACROSS, Tiles, X, Y
 
-_CACHE_LINE = 16  # float32s
-# AVX-512's registers hold a whole tile from its first rival to its last. Smaller ones take a strip
-# of it at a time, and its best scores and labels wait in memory.
-_IN_REGISTERS = HAS_AVX512
-_STRIP, _ROWS = (AREA, 2 * SIDE) if _IN_REGISTERS else (2 * SIDE, SIDE)
-_REPEATS = _STRIP // _ROWS  # scores along x repeat every row
-_UNSCORED = AREA
+# AVX-512's registers hold a tile's colours, best scores and labels. Smaller ones hold only the
+# scores and labels, of half a tile.
+_COLOURS_IN_REGISTERS = HAS_AVX512
+_LANES = AREA if _COLOURS_IN_REGISTERS else AREA // 2
+_ROWS = _LANES // SIDE
+_ACROSS = 256 * AREA  # where the second part of `offset_table` starts
+_TINY = np.finfo(np.float32).tiny
 
 
 @compiled
-def room_for_scores() -> np.ndarray:
-    """A tile's best scores, and at `_UNSCORED` the infinities that its first rival reads.
+def offset_table() -> np.ndarray:
+    """Pixels' offsets from the middle of a tile, with NaN outside a window so that they never win.
 
-    Were they read from one fixed place, LLVM would use masked stores, which are slow on AMD.
+    It is looked up by a byte, with a bit for each of the tile's rows (or columns) in the window:
+    first (byte, pixel) for the offsets down, then (byte, column) for the offsets across.
     """
-    scores = aligned(_UNSCORED + AREA, np.float32)
-    for at in range(scores.size):
-        store(scores, at, np.inf)
-    return scores
+    table = aligned(256 * (AREA + SIDE), np.float32)
+    for first in range(SIDE):
+        for last in range(first, SIDE):
+            byte = (2 << last) - (1 << first)
+            for line in range(SIDE):
+                offset = line - HALF_TILE if first <= line <= last else np.nan
+                store(table, byte * AREA + line * SIDE, filled(load(table, 0, SIDE), offset))
+                store(table, _ACROSS + byte * SIDE + line, offset)
+    return table
 
 
 @compiled
 def assign(
-    colours: np.ndarray,
-    boxes: np.ndarray,
-    centres: np.ndarray,
-    near: np.ndarray,
-    metric: Metric,
-    terms: np.ndarray,
-    rivals: np.ndarray,
-    scores: np.ndarray,
-    before: np.ndarray,
+    tiles: Tiles,
     labels: np.ndarray,
+    block: int,
+    stale_tiles: int,
+    found: Candidates,
+    near_count: int,
+    offsets: np.ndarray,
+    moves: Moves,
 ) -> None:
-    """The lowest score wins, and on a tie the first centre. `before` gets the old labels."""
-    for tile in range(TILES):
-        start = tile * AREA
-        for line in range(0, 3 * AREA, _CACHE_LINE):
-            prefetch(colours, 3 * (start + 2 * AREA) + line)
-        winners = load(labels, start, _STRIP)
-        store(before, start, load(labels, start, AREA))
-        best, so_far = filled(load(scores, 0, _STRIP), np.inf), _UNSCORED
-        group = 0
-        while group * GROUP < near.size:
-            waiting = np.int64(item(rivals, group * TILES + tile))
-            while waiting:
-                index = group * GROUP + lowest_bit(waiting)
-                waiting &= waiting - 1
-                cluster, own = item(near, index), read_fields(terms, index * TERMS + tile, TILES)
-                spatial = repeated(fma(load(ACROSS, 0, _ROWS), own[X], own[BASE]), _REPEATS)
-                spatial = fma(load(DOWN, 0, _STRIP), own[Y], spatial)
-                for place in range(0, AREA, _STRIP):
-                    score = _with_colour(spatial, colours, 3 * start + place, own)
-                    if own[OUTSIDE] > -HALF_TILE:
-                        reached = _in_window(boxes, tile, place, centres, cluster, metric)
-                        score = where(reached, score, filled(score, np.inf))
-                    if not _IN_REGISTERS:
-                        best = load(scores, so_far + place, _STRIP)
-                        winners = load(labels, start + place, _STRIP)
+    """Label the tiles whose bits are set in `stale_tiles`, and note the changes in `moves`.
+
+    The lowest score wins, and on a tie the earlier cluster. A pixel in no window keeps its label.
+    """
+    store(moves.changed, 0, filled(load(moves.changed, 0, TILE_ROWS), 0))
+    while stale_tiles:
+        tile = lowest_bit(stale_tiles)
+        stale_tiles &= stale_tiles - 1
+        for place in range(0, AREA, _LANES):
+            pixel = tile * AREA + place
+            winners = load(labels, block * BLOCK_AREA + pixel, _LANES)
+            best = filled(load(offsets, 0, _LANES), np.inf)
+            word = 0
+            while word * WORD < near_count:
+                mask = item(found.by_tile, word * TILES + tile)
+                while mask:
+                    index = word * WORD + lowest_bit(mask)
+                    mask &= mask - 1
+                    score = _score(tiles, block, tile, place, found, index, offsets)
                     wins = score < best
-                    best, winners = where(wins, score, best), where(wins, cluster, winners)
-                    if not _IN_REGISTERS:
-                        store(scores, place, best)
-                        store(labels, start + place, winners)
-                    spatial += own[Y] * np.float32(_STRIP // SIDE)
-                so_far = 0
-            group += 1
-        if _IN_REGISTERS:
-            store(labels, start, winners)
+                    best = where(wins, score, best)
+                    winners = where(wins, item(found.near, index), winners)
+                word += 1
+
+            current = item(found.current, tile)
+            if current != NO_CENTRE:  # it scores 0
+                to_beat = where(winners < current, _TINY, filled(best, 0))
+                winners = where(best < to_beat, winners, filled(winners, current))
+
+            old = load(labels, block * BLOCK_AREA + pixel, _LANES)
+            store(labels, block * BLOCK_AREA + pixel, winners)
+            store(moves.old_labels, pixel, old)
+            changed = bits(winners != old) & item(tiles.inside, block * TILES + tile) >> place
+            for row in range(_ROWS):
+                store(moves.changed, pixel // SIDE + row, changed >> row * SIDE)
 
 
 @inlined
-def _with_colour(score: Any, colours: np.ndarray, at: int, terms: Any) -> Any:
-    score = fma(load(colours, at + L * AREA, _STRIP), terms[L], score)
-    score = fma(load(colours, at + A * AREA, _STRIP), terms[A], score)
-    return fma(load(colours, at + B * AREA, _STRIP), terms[B], score)
+def _score(
+    tiles: Tiles,
+    block: int,
+    tile: int,
+    place: int,
+    found: Candidates,
+    index: int,
+    offsets: np.ndarray,
+) -> Vector:
+    """One candidate's score at the pixels of a tile from `place` on."""
+    tile_y, tile_x = split(tile, TILES_ACROSS)
+    rows = item(found.windows, 2 * index) >> tile_y * SIDE & 255
+    columns = item(found.windows, 2 * index + 1) >> tile_x * SIDE & 255
+    down = load(offsets, rows * AREA + place, _LANES)
+    across = repeated(load(offsets, _ACROSS + columns * SIDE, SIDE), _ROWS)
 
-
-@inlined
-def _in_window(
-    boxes: np.ndarray, tile: int, place: int, centres: np.ndarray, cluster: int, metric: Metric
-) -> Any:
-    y = item(boxes, Y * TILES + tile) - item(centres, cluster * FIELDS + ROW)
-    x = item(boxes, X * TILES + tile) - item(centres, cluster * FIELDS + COLUMN)
-    in_rows = magnitude(load(DOWN, place, _STRIP) + y) <= metric.reach_y
-    return in_rows & (magnitude(load(ACROSS, 0, _STRIP) + x) <= metric.reach_x)
+    terms, at = found.terms, index * TERMS + tile
+    score = fma(across, item(terms, at + X * TILES), item(terms, at + BASE * TILES))
+    score = fma(down, item(terms, at + Y * TILES), score)
+    colours = (block * TILES + tile) * 3 * AREA + place
+    if not _COLOURS_IN_REGISTERS:
+        colours = opaque(colours)  # or LLVM loads them ahead of the loop, only to spill them
+    for channel in range(3):
+        slope = item(terms, at + channel * TILES)
+        score = fma(load(tiles.colours, colours + channel * AREA, _LANES), slope, score)
+    return score

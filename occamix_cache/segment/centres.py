@@ -4,32 +4,8 @@ import numpy as np
 
 from ..jit import compiled, inlined
 from .grids import Grid
-from .simd import (
-    append_byte,
-    append_set_bits,
-    bits,
-    item,
-    load,
-    pack,
-    split,
-    store,
-    store_bits,
-    widen,
-)
-from .tiles import (
-    ACROSS,
-    AREA,
-    BLOCK_AREA,
-    BLOCK_SIDE,
-    DOWN,
-    SIDE,
-    TILES,
-    Tiles,
-    X,
-    Y,
-    box_offset,
-    locate,
-)
+from .simd import convert, item, load, pack, store
+from .tiles import AREA, BLOCK_SIDE, SIDE, Tiles, X, Y, box_offset, locate
 
 # A cluster has FIELDS numbers. Its sums hold the five coordinates and COUNT. Its centre holds
 # their means, and ROW and COLUMN: the pixel in the middle of its search window.
@@ -42,18 +18,13 @@ NOWHERE = -1e6  # a ROW from which no window reaches the image
 BANKS = 4
 SUMS = BANKS * FIELDS
 
-# The room that `transfer` needs: a byte for each row of a tile, and its lists of pixels and rows.
-CHANGES = TILES * SIDE
-_ROWS_AT = BLOCK_AREA + SIDE
-MOVED = _ROWS_AT + CHANGES + SIDE
-
-_PLACES = np.zeros((AREA, FIELDS), np.float32)
-_PLACES[:, Y], _PLACES[:, X], _PLACES[:, COUNT] = DOWN, ACROSS, 1
-
 
 @compiled
 def seed(tiles: Tiles, grid: Grid, labels: np.ndarray, sums: np.ndarray) -> None:
-    """The first iteration. Seeds start with equal colours, so each takes a rectangle."""
+    """The first iteration. Seeds start with equal colours, so each takes a rectangle.
+
+    Colours are summed down each column first, and join the sums where a row of rectangles ends.
+    """
     stride = tiles.across * BLOCK_SIDE
     nearest = np.empty(stride, np.int32)
     for x in range(stride):
@@ -69,10 +40,10 @@ def seed(tiles: Tiles, grid: Grid, labels: np.ndarray, sums: np.ndarray) -> None
             tile, place = locate(y, x, tiles.across)
             store(labels, tile * AREA + place, load(nearest, x, SIDE) + row * grid.columns)
             for channel in range(3):
-                colours = widen(load(tiles.colours, (tile * 3 + channel) * AREA + place, SIDE))
+                colours = load(tiles.colours, (tile * 3 + channel) * AREA + place, SIDE)
                 colours += item(tiles.boxes, box_offset(tile, channel))
                 at = channel * stride + x
-                store(by_column, at, load(by_column, at, SIDE) + colours)
+                store(by_column, at, load(by_column, at, SIDE) + convert(colours, np.float64))
         row_ends = _nearest_seed(y + 1, grid.top, grid.step_y, grid.rows) != row
         if row_ends or y == tiles.height - 1:
             count = y + 1.0 - top
@@ -98,66 +69,17 @@ def _nearest_seed(position: int, first: int, step: int, count: int) -> int:
 
 
 @compiled
-def average(sums: np.ndarray, centres: np.ndarray, total: np.ndarray) -> None:
+def average(sums: np.ndarray, centres: np.ndarray) -> None:
     """Move each centre to the mean of its pixels. One that has none left claims no more."""
+    total = np.empty(FIELDS, np.float64)
     for at in range(0, centres.size, FIELDS):
         banks = load(sums, at * BANKS, FIELDS)
         for bank in range(1, BANKS):
             banks += load(sums, at * BANKS + bank * FIELDS, FIELDS)
         store(total, 0, banks)
-        count = total[COUNT]
-        store(total, 0, banks / max(count, 1.0))
-        for field in range(COUNT):
-            store(centres, at + field, total[field])
-        store(centres, at + ROW, np.floor(total[Y]) if count else NOWHERE)
-        store(centres, at + COLUMN, np.floor(total[X]))
-
-
-@compiled
-def transfer(
-    colours: np.ndarray,
-    boxes: np.ndarray,
-    before: np.ndarray,
-    after: np.ndarray,
-    sums: np.ndarray,
-    changes: np.ndarray,
-    moved: np.ndarray,
-    middles: np.ndarray,
-) -> None:
-    """Update the sums for those of a block's pixels that changed cluster."""
-    count = _list_moved(before, after, changes, moved)
-    for tile in range(TILES):
-        for field in range(FIELDS):
-            middle = item(boxes, field * TILES + tile) if field < COUNT else 0.0
-            store(middles, tile * FIELDS + field, middle)
-
-    zero = np.float32(0)
-    for index in range(count):
-        pixel = item(moved, index)
-        tile, place = split(pixel, AREA)
-        at = tile * 3 * AREA + place
-        lab = item(colours, at), item(colours, at + AREA), item(colours, at + 2 * AREA)
-        offset = pack((*lab, zero, zero, zero, zero, zero)) + load(_PLACES, place * FIELDS, FIELDS)
-        share = widen(offset) + load(middles, tile * FIELDS, FIELDS)
-        bank = split(index, BANKS)[1] * FIELDS
-        source, target = item(before, pixel) * SUMS + bank, item(after, pixel) * SUMS + bank
-        store(sums, source, load(sums, source, FIELDS) - share)
-        store(sums, target, load(sums, target, FIELDS) + share)
-
-
-@inlined
-def _list_moved(
-    before: np.ndarray, after: np.ndarray, changes: np.ndarray, moved: np.ndarray
-) -> int:
-    """Few rows of eight pixels have any change, so those are listed first, in `moved`'s end."""
-    for tile in range(TILES):
-        changed = load(before, tile * AREA, AREA) != load(after, tile * AREA, AREA)
-        store_bits(changes, tile * SIDE, changed)
-    end = _ROWS_AT
-    for first in range(0, CHANGES, 64):
-        end = append_set_bits(moved, end, bits(load(changes, first, 64) != 0), first)
-    count = 0
-    for index in range(_ROWS_AT, end):
-        row = item(moved, index)
-        count = append_byte(moved, count, np.int64(item(changes, row)), row * SIDE)
-    return count
+        count = item(total, COUNT)
+        mean = banks / max(count, 1.0)
+        store(total, 0, mean)
+        store(centres, at, convert(mean, np.float32))
+        store(centres, at + ROW, np.floor(item(total, Y)) if count else NOWHERE)
+        store(centres, at + COLUMN, np.floor(item(total, X)))

@@ -1,16 +1,18 @@
 """sRGB to CIE Lab, as scikit-image's SLIC converts it."""
 
-from typing import Any
-
 import numpy as np
 
 from ..jit import compiled, inlined
-from .simd import item, store
+from .simd import Vector, convert, fma, item, load, reinterpret, store, where
 
 # Linear sRGB to XYZ over the D65 white point, with scikit-image's constants.
 _TO_XYZ = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 ) / np.array([[0.95047], [1.0], [1.08883]])
+_LANES = 32
+# A float32's bits are nearly linear in its logarithm, so these less a third of x's bits are the
+# bits of x ** (-1 / 3), to within 4%.
+_INVERSE_CUBE_ROOT_BITS = 0x54A2_3000
 
 
 @compiled
@@ -27,40 +29,46 @@ def linear_light(image: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def to_lab(rgb: np.ndarray, lab: np.ndarray, count: int, stride: int, scale: float) -> None:
-    """Convert `count` pixels of linear light. Both arrays hold three planes, `stride` apart.
+def to_lab(rgb: np.ndarray, lab: np.ndarray, stride: int, scale: float) -> None:
+    """Convert a row of linear light, and multiply by `scale`. `rgb` is overwritten.
 
-    `rgb` is used up. Several short loops overlap their slow instructions where one long one stalls.
+    Both arrays hold three planes of `stride` pixels, a multiple of 32. The work is in float64,
+    since float32's errors would move pixels from one superpixel to another.
     """
-    for at in range(count):
-        r, g, b = item(rgb, at), item(rgb, stride + at), item(rgb, 2 * stride + at)
+    for at in range(0, stride, _LANES):
+        r, g, b = _load_planes(rgb, at, stride)
         for plane in range(3):
-            weights = _TO_XYZ[plane, 0], _TO_XYZ[plane, 1], _TO_XYZ[plane, 2]
-            store(rgb, plane * stride + at, weights[0] * r + weights[1] * g + weights[2] * b)
-    for first in range(0, 3 * stride, stride):
-        _lab_curve(rgb, lab, first, first + count)
-    for at in range(count):
-        x, y, z = item(rgb, at), item(rgb, stride + at), item(rgb, 2 * stride + at)
+            xyz = fma(r, _TO_XYZ[plane, 0], fma(g, _TO_XYZ[plane, 1], b * _TO_XYZ[plane, 2]))
+            store(rgb, plane * stride + at, xyz)
+    for at in range(0, 3 * stride, _LANES):
+        xyz = load(rgb, at, _LANES)
+        near_black = fma(xyz, 7.787, 16 / 116)
+        store(rgb, at, where(xyz <= 0.008856, near_black, _cube_root(xyz)))
+    for at in range(0, stride, _LANES):
+        x, y, z = _load_planes(rgb, at, stride)
         # Only differences matter, and lightness centred on zero keeps one more bit in float32.
-        store(lab, at, (116 * y - 66) * scale)
-        store(lab, stride + at, 500 * (x - y) * scale)
-        store(lab, 2 * stride + at, 200 * (y - z) * scale)
+        store(lab, at, convert(fma(y, 116 * scale, -66 * scale), np.float32))
+        store(lab, stride + at, convert((x - y) * (500 * scale), np.float32))
+        store(lab, 2 * stride + at, convert((y - z) * (200 * scale), np.float32))
 
 
 @inlined
-def _lab_curve(values: np.ndarray, rough: np.ndarray, start: int, end: int) -> None:
-    """In place. Cube roots take two of Halley's steps, which vectorise where `cbrt` does not."""
-    for at in range(start, end):
-        value = np.float32(item(values, at))
-        root = np.sqrt(np.sqrt(value))
-        store(rough, at, _halley(root * (np.float32(0.52) + np.float32(0.49) * root), value))
-    for at in range(start, end):
-        value = item(values, at)
-        root = _halley(np.float64(item(rough, at)), value)
-        store(values, at, root if value > 0.008856 else 7.787 * value + 16 / 116)
+def _load_planes(planes: np.ndarray, at: int, stride: int) -> tuple[Vector, Vector, Vector]:
+    first, second = load(planes, at, _LANES), load(planes, stride + at, _LANES)
+    return first, second, load(planes, 2 * stride + at, _LANES)
 
 
 @inlined
-def _halley(root: Any, value: Any) -> Any:
-    cube = root * root * root
-    return root * ((cube + value + value) / (cube + cube + value))
+def _cube_root(x: Vector) -> Vector:
+    """To nine digits, by way of `x ** (-1 / 3)`, for which Newton's method needs no division."""
+    single = convert(x, np.float32)
+    logarithm = convert(reinterpret(single, np.int32), np.float32)
+    guess = convert(fma(logarithm, -1 / 3, _INVERSE_CUBE_ROOT_BITS), np.int32)
+    inverse = _newton_step(_newton_step(reinterpret(guess, np.float32), single), single)
+    inverse = _newton_step(convert(inverse, np.float64), x)
+    return x * inverse * inverse
+
+
+@inlined
+def _newton_step(inverse: Vector, x: Vector) -> Vector:
+    return inverse * fma(x * (-1 / 3) * inverse, inverse * inverse, 4 / 3)

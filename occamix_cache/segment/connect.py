@@ -1,49 +1,45 @@
 """Turn clusters into connected superpixels, numbered and merged as scikit-image does it.
 
-Its rule: in reading order, flood each region breadth first, stopping at three times the mean
-size. A region under half the mean size joins the last numbered neighbour that its flood met.
-Only those two kinds depend on the flood's order, so the others are painted a run at a time.
-
-The work is done in one raster: 0 is a wall, -1 - cluster is not yet numbered, the rest is done.
+Its rule: in reading order, search each region breadth first, stopping at three times the mean
+size. A region under half the mean size joins the last earlier region that its search met. Any
+other takes the next number. So only regions that are too large or too small need a search.
 """
 
 import numpy as np
 
 from ..jit import compiled, inlined
-from .regions import WORD, Regions, find_regions
-from .simd import item, load, narrow, select, store, where
+from .regions import BORDER, Regions, find_regions
+from .simd import WORD, convert, filled, item, load, select, store
 from .tiles import AREA, SIDE, Tiles, locate
 
-_BRUSH = 32
-_BRISTLES = np.arange(_BRUSH, dtype=np.int16)
+_LANES = 32
+_NONE = -1
+_LAST = np.iinfo(np.int32).max  # later than any region
 
 
 @compiled
-def connect(tiles: Tiles, labels: np.ndarray, seeds: int, out: np.ndarray) -> None:
+def connect(tiles: Tiles, labels: np.ndarray, clusters: int, out: np.ndarray) -> None:
     """Write the superpixels of `labels`, as `cluster` leaves them, to `out`, (H, W)."""
     height, width = tiles.height, tiles.width
     stride = width + 1
-    raster = _to_raster(tiles, labels, stride)
-    regions = find_regions(raster, stride, (height + 1) * stride)
-    mean_size = height * width / seeds
+    end = (height + 1) * stride
+    mean_size = height * width / clusters
     smallest, largest = int(0.5 * mean_size), int(3 * mean_size)
-    queue = np.empty(largest + 4, np.int32)
 
-    number = 1
-    for run in range(regions.sizes.size):
-        start = item(regions.starts, run)
-        size = item(regions.sizes, item(regions.firsts, run))
-        if size > largest:  # floods cut it into pieces, which may start anywhere in it
-            for pixel in range(start, item(regions.starts, run + 1)):
-                if item(raster, pixel) < 0:
-                    number = _flood(raster, stride, pixel, number, smallest, largest, queue)
-        elif item(raster, start) < 0:
-            if size < smallest:
-                _flood(raster, stride, start, number, smallest, largest, queue)
-            else:
-                _paint(raster, regions, run, number)
-                number += 1
+    raster = _to_raster(tiles, labels, stride)
+    regions = find_regions(raster, stride, end)
+    if _cut_large(raster, stride, regions, largest, clusters):
+        regions = find_regions(raster, stride, end)
+    neighbours = _find_neighbours(raster, stride, regions, smallest)
 
+    numbers, number = np.empty(regions.sizes.size, np.int16), 1
+    for region in range(numbers.size):
+        neighbour = item(neighbours, region)
+        merged = item(numbers, max(neighbour, 0))
+        store(numbers, region, select(neighbour == _NONE, number, merged))
+        is_border = item(raster, item(regions.starts, region)) == BORDER
+        number += (item(regions.sizes, region) >= smallest) & ~is_border
+    _paint(raster, regions, numbers)
     for y in range(height):
         for x in range(width):
             store(out, y * width + x, item(raster, (y + 1) * stride + x))
@@ -51,65 +47,124 @@ def connect(tiles: Tiles, labels: np.ndarray, seeds: int, out: np.ndarray) -> No
 
 @compiled
 def _to_raster(tiles: Tiles, labels: np.ndarray, stride: int) -> np.ndarray:
+    """The clusters in reading order and from 1, inside a border."""
     end = (tiles.height + 1) * stride
     raster = np.empty(end + stride + 2 * WORD, np.int16)
     for y in range(tiles.height):
         for x in range(0, tiles.width, SIDE):
             tile, place = locate(y, x, tiles.across)
-            clusters = narrow(load(labels, tile * AREA + place, SIDE))
-            store(raster, (y + 1) * stride + x, clusters * -1 - 1)
-        store(raster, (y + 2) * stride - 1, 0)
-    for pixel in range(stride):
-        store(raster, pixel, 0)
-    for pixel in range(end, raster.size):
-        store(raster, pixel, 0)
+            clusters = convert(load(labels, tile * AREA + place, SIDE), np.int16)
+            store(raster, (y + 1) * stride + x, clusters + 1)
+    _draw_border(raster, stride, end, BORDER)
     return raster
 
 
 @inlined
-def _paint(raster: np.ndarray, regions: Regions, run: int, number: int) -> None:
-    while True:
-        pixel, end = item(regions.starts, run), item(regions.starts, run + 1)
-        while pixel < end:
-            inside = load(_BRISTLES, 0, _BRUSH) < end - pixel
-            store(raster, pixel, where(inside, number, load(raster, pixel, _BRUSH)))
-            pixel += _BRUSH
-        run = item(regions.following, run)
-        if not run:
-            return
+def _draw_border(raster: np.ndarray, stride: int, end: int, value: int) -> None:
+    for pixel in range(stride):
+        store(raster, pixel, value)
+    for pixel in range(2 * stride - 1, end, stride):
+        store(raster, pixel, value)
+    for pixel in range(end, raster.size):
+        store(raster, pixel, value)
 
 
 @compiled
-def _flood(
-    raster: np.ndarray,
-    stride: int,
-    start: int,
-    number: int,
-    smallest: int,
-    largest: int,
-    queue: np.ndarray,
-) -> int:
-    """Number or merge the piece that starts at `start`; return the next number to give."""
-    cluster, neighbour = item(raster, start), number
-    store(raster, start, number)
-    store(queue, 0, start)
-    steps = 1, -1, stride, -stride
-    visited, size = 0, 1
-    while visited < size < largest:
+def _cut_large(
+    raster: np.ndarray, stride: int, regions: Regions, largest: int, clusters: int
+) -> bool:
+    """Cut regions of over `largest` pixels into pieces, and return whether there were any.
+
+    Pieces get negative values: a new one if they are full, and otherwise minus their cluster.
+    """
+    if regions.sizes.max() <= largest:
+        return False
+    queue, unused = np.empty(largest, np.int32), clusters + 1
+    for run in range(regions.of_run.size):
+        if item(regions.sizes, item(regions.of_run, run)) <= largest:
+            continue
+        for start in range(item(regions.run_starts, run), item(regions.run_starts, run + 1)):
+            cluster = item(raster, start)
+            if cluster < 0:
+                continue
+            store(raster, start, -cluster)
+            store(queue, 0, start)
+            visited, size = 0, 1
+            while visited < size < largest:
+                for pixel in _around(item(queue, visited), stride):
+                    if item(raster, pixel) == cluster and size < largest:
+                        store(raster, pixel, -cluster)
+                        store(queue, size, pixel)
+                        size += 1
+                visited += 1
+            if size == largest:
+                for index in range(size):
+                    store(raster, item(queue, index), -unused)
+                unused += 1
+    return True
+
+
+@compiled
+def _find_neighbours(
+    raster: np.ndarray, stride: int, regions: Regions, smallest: int
+) -> np.ndarray:
+    """For each region of under `smallest` pixels, the earlier region that it joins, or _NONE.
+
+    All are searched at once, in one queue. That keeps each one's order, and one long loop costs far
+    less than many short ones.
+    """
+    count = regions.sizes.size
+    # Each pixel holds twice its region, plus 1 once it is in the queue.
+    marks, doubled = np.empty(raster.size, np.int32), np.empty(count, np.int32)
+    neighbours = np.empty(count, np.int32)
+    for region in range(count):
+        store(doubled, region, 2 * region)
+        store(neighbours, region, _NONE)
+    _paint(marks, regions, doubled)
+    _draw_border(marks, stride, item(regions.run_starts, regions.of_run.size) + 1, _LAST)
+
+    queue, visited, size = np.empty(raster.size, np.int32), 0, 0
+    for region in range(count):
+        start = item(regions.starts, region)
+        store(queue, size, start)
+        store(marks, start, item(marks, start) | 1)
+        size += (item(regions.sizes, region) < smallest) & (item(raster, start) != BORDER)
+    while visited < size:
         centre = item(queue, visited)
         visited += 1
+        unqueued, earlier = item(marks, centre) - 1, _NONE
+        pixels = _around(centre, stride)
+        around = (
+            item(marks, pixels[0]),
+            item(marks, pixels[1]),
+            item(marks, pixels[2]),
+            item(marks, pixels[3]),
+        )
         for side in range(4):
-            pixel = centre + steps[side]
-            value = item(raster, pixel)
-            joins = value == cluster
-            store(raster, pixel, select(joins, number, value))
-            store(queue, size, pixel)
+            mark = around[side]
+            joins = mark == unqueued
+            store(marks, pixels[side], mark + joins)
+            store(queue, size, pixels[side])
             size += joins
-            neighbour = select((value > 0) & (value != number), value, neighbour)
-    for index in range(largest, size):  # the last step may have taken too many
-        store(raster, item(queue, index), cluster)
-    if size >= smallest:
-        return number + 1
-    for index in range(size):
-        store(raster, item(queue, index), neighbour)
-    return number
+            earlier = select(mark < unqueued, mark >> 1, earlier)
+        region = unqueued >> 1
+        store(neighbours, region, select(earlier == _NONE, item(neighbours, region), earlier))
+    return neighbours
+
+
+@inlined
+def _around(pixel: int, stride: int) -> tuple[int, int, int, int]:
+    """In scikit-image's order: right, left, below, above."""
+    return pixel + 1, pixel - 1, pixel + stride, pixel - stride
+
+
+@compiled
+def _paint(raster: np.ndarray, regions: Regions, values: np.ndarray) -> None:
+    """Give each pixel its region's value. A run overshoots its end, and the next covers that."""
+    for run in range(regions.of_run.size):
+        pixel, end = item(regions.run_starts, run), item(regions.run_starts, run + 1)
+        value = filled(load(raster, 0, _LANES), item(values, item(regions.of_run, run)))
+        store(raster, pixel, value)
+        while pixel + _LANES < end:
+            pixel += _LANES
+            store(raster, pixel, value)

@@ -3,11 +3,9 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from skimage.util import regular_grid
-
 
 class Grid(NamedTuple):
-    """Seeds lie at (top + i * step_y, left + j * step_x) and claim pixels within their reach."""
+    """Seeds lie at (top + i * step_y, left + j * step_x), and are numbered in reading order."""
 
     top: int
     left: int
@@ -15,7 +13,7 @@ class Grid(NamedTuple):
     step_x: int
     rows: int
     columns: int
-    reach_y: int
+    reach_y: int  # a centre's search window is this many pixels each way
     reach_x: int
 
 
@@ -29,5 +27,10 @@ def seed_grid(height: int, width: int, q: int) -> Grid:
 
 
 def _spacing(height: int, width: int, count: int) -> tuple[int, int, int, int]:
-    _, y, x = regular_grid((1, height, width), count)
-    return int(y.start or 0), int(x.start or 0), int(y.step or 1), int(x.step or 1)
+    """The first seed and the steps, as `skimage.util.regular_grid` has them."""
+    y = x = max(height * width / count, 1) ** 0.5
+    if height < y:  # room for only one row
+        y, x = height, width / count
+    elif width < x:
+        y, x = height / count, width
+    return int(y // 2), int(x // 2), round(y), round(x)

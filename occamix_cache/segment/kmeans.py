@@ -3,44 +3,43 @@
 import numpy as np
 
 from ..jit import compiled
-from .assign import assign, room_for_scores
-from .centres import CHANGES, COLUMN, FIELDS, MOVED, ROW, SUMS, average, seed, transfer
+from .assign import assign, offset_table
+from .candidates import empty_candidates, find_candidates
+from .centres import COLUMN, FIELDS, NOWHERE, ROW, SUMS, average, seed
 from .grids import Grid
-from .rivals import TERMS, Metric, find_rivals, keep_near
-from .simd import aligned
-from .tiles import BLOCK_AREA, BLOCK_SIDE, BOXES, TILES, Tiles
+from .moves import empty_moves, update_sums
+from .simd import aligned, bits, load
+from .tiles import TILES, Tiles
+from .windows import index_windows, list_near, mark_stale
 
 ITERATIONS = 10
 
 
 @compiled
 def cluster(tiles: Tiles, grid: Grid, labels: np.ndarray) -> None:
-    """Fill `labels`, which is flat (block, tile, pixel), with each pixel's cluster."""
-    count = grid.rows * grid.columns
-    step = max(grid.step_y, grid.step_x)
-    metric = Metric(np.float32(step * step), np.float32(grid.reach_y), np.float32(grid.reach_x))
-    sums, centres = aligned(count * SUMS, np.float64), aligned(count * FIELDS, np.float32)
-    everyone = aligned(count, np.int32)
-    for index in range(count):
-        everyone[index] = index
-    # Room for the steps to work in, allocated once.
-    in_band, in_block = aligned(count, np.int32), aligned(count, np.int32)
-    terms, rivals = aligned(count * TERMS, np.float32), aligned(count + TILES, np.uint32)
-    before, moved = aligned(BLOCK_AREA, np.int32), aligned(MOVED, np.int32)
-    changes, scores = aligned(CHANGES, np.uint8), room_for_scores()
-    scratch = aligned(TILES * FIELDS, np.float64)
+    """Fill `labels`, which is flat (block, tile, pixel), with each pixel's cluster, from 0."""
+    clusters, blocks = grid.rows * grid.columns, tiles.down * tiles.across
+    sums = aligned(clusters * SUMS, np.float64)
+    centres = aligned(clusters * FIELDS, np.float32)
+    previous = aligned(clusters * FIELDS, np.float32)
+    centres[:] = NOWHERE  # so that all count as moved in the second iteration
+    stale = aligned(blocks * TILES, np.uint8)
+    candidates, moves, offsets = empty_candidates(grid), empty_moves(), offset_table()
 
-    seed(tiles, grid, labels, sums)
+    seed(tiles, grid, labels, sums)  # the first iteration
     for iteration in range(1, ITERATIONS):
-        average(sums, centres, scratch)
-        for row in range(tiles.down):
-            band = keep_near(centres, ROW, row * BLOCK_SIDE, grid.reach_y, everyone, in_band)
-            for column in range(tiles.across):
-                block = row * tiles.across + column
-                colours = tiles.colours[block * 3 * BLOCK_AREA :]
-                boxes, after = tiles.boxes[block * BOXES :], labels[block * BLOCK_AREA :]
-                near = keep_near(centres, COLUMN, column * BLOCK_SIDE, grid.reach_x, band, in_block)
-                find_rivals(boxes, after, centres, near, metric, terms, rivals)
-                assign(colours, boxes, centres, near, metric, terms, rivals, scores, before, after)
+        previous, centres = centres, previous
+        average(sums, centres)
+        if not mark_stale(tiles, grid, previous, centres, stale):
+            break
+        by_row = index_windows(centres, ROW, grid.reach_y, tiles.down)
+        by_column = index_windows(centres, COLUMN, grid.reach_x, tiles.across)
+        for block in range(blocks):
+            stale_tiles = bits(load(stale, block * TILES, TILES) != 0)
+            if stale_tiles:
+                row, column = divmod(block, tiles.across)
+                near_count = list_near(by_row, row, by_column, column, candidates.near)
+                find_candidates(tiles, labels, block, grid, centres, near_count, candidates)
+                assign(tiles, labels, block, stale_tiles, candidates, near_count, offsets, moves)
                 if iteration < ITERATIONS - 1:
-                    transfer(colours, boxes, before, after, sums, changes, moved, scratch)
+                    update_sums(tiles, labels, block, moves, sums)

@@ -5,72 +5,110 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import compiled, inlined
-from .simd import append_set_bits, bits, count_bits, item, load, split, store
+from .simd import WORD, append_set_bits, bits, count_bits, item, load, select, split, store
 
-WORD = 64  # pixels compared at once
+BORDER = 0  # the value all round the image, with one such pixel between each row and the next
 
 
 class Regions(NamedTuple):
-    """Runs are numbered in reading order, and a region is known by its first run."""
+    """Runs and regions are numbered in reading order. Each run of the border is a region too."""
 
-    starts: np.ndarray  # run i is the pixels from starts[i] up to starts[i + 1]
-    following: np.ndarray  # the next run of the same region, or 0
-    sizes: np.ndarray  # a region's pixels at its first run, and 0 at its other runs
-    firsts: np.ndarray  # the first run of the run's region
+    run_starts: np.ndarray  # run i is the pixels from run_starts[i] up to run_starts[i + 1]
+    of_run: np.ndarray  # each run's region
+    starts: np.ndarray  # each region's first pixel
+    sizes: np.ndarray  # in pixels
 
 
 @compiled
 def find_regions(raster: np.ndarray, stride: int, end: int) -> Regions:
-    """Rows lie from `stride` up to `end`, each closed by a wall pixel, with walls all round."""
+    """The image's rows lie from `stride` up to `end`. Two words of border must follow them."""
+    # Mark, a bit to a pixel, where each run starts, and where it first lies under an equal run.
     words = end // WORD + 1
-    edges, runs_before = np.empty(words, np.int64), np.empty(words, np.int32)
-    starts, joins = np.empty(end + 2 * WORD, np.int32), np.empty(end + 2 * WORD, np.int32)
-    run_count = join_count = 0
+    edges, contacts = np.empty(words, np.int64), np.empty(words, np.int64)
+    runs_before = np.empty(words, np.int32)
+    run_count = contact_count = 0
     for word in range(words):
         at = stride + word * WORD
-        here, above = load(raster, at, WORD), load(raster, at - stride, WORD)
-        edges[word], runs_before[word] = bits(here != load(raster, at - 1, WORD)), run_count
-        run_count = append_set_bits(starts, run_count, edges[word], at)
-        # Where a run first lies under an equal one. Walls are 0, and pixels are negative.
-        touching = bits(here < 0) & ~bits(here != above)
-        join_count = append_set_bits(
-            joins, join_count, touching & (edges[word] | ~touching << 1 | 1), at
-        )
-    run_count -= 1  # the last run is the closing wall
+        here = load(raster, at, WORD)
+        edge = bits(here != load(raster, at - 1, WORD))
+        touching = bits(here != BORDER) & ~bits(here != load(raster, at - stride, WORD))
+        contact = touching & (edge | ~touching << 1 | 1)
+        store(edges, word, edge)
+        store(contacts, word, contact)
+        store(runs_before, word, run_count)
+        run_count += count_bits(edge)
+        contact_count += count_bits(contact)
 
-    firsts = np.empty(run_count, np.int32)
-    for run in range(run_count):
-        store(firsts, run, run)
-    for index in range(join_count):
-        pixel = item(joins, index) - stride
-        lower = _first_run(firsts, _run_at(edges, runs_before, pixel))
-        upper = _first_run(firsts, _run_at(edges, runs_before, pixel - stride))
-        store(firsts, max(lower, upper), min(lower, upper))
+    # The last run is the closing border, which only marks where the one before it ends.
+    parents = np.empty(run_count - 1, np.int32)
+    _join_runs(parents, edges, runs_before, _set_bits(contacts, contact_count, 0), stride)
+    return _number_regions(parents, _set_bits(edges, run_count, stride))
 
-    following, sizes = np.empty(run_count, np.int32), np.empty(run_count, np.int32)
-    for run in range(run_count):
-        first = item(firsts, item(firsts, run))  # earlier runs already name their first
-        store(firsts, run, first)
-        store(sizes, run, 0)
-        store(sizes, first, item(sizes, first) + item(starts, run + 1) - item(starts, run))
-        store(following, run, 0)
-        store(following, run, item(following, first))
-        store(following, first, run if run != first else 0)
-    return Regions(starts, following, sizes, firsts)
+
+@compiled
+def _set_bits(words: np.ndarray, total: int, base: int) -> np.ndarray:
+    """`base` plus the position of each of the `total` set bits."""
+    positions, count = np.empty(total + 8, np.int32), 0
+    for word in range(words.size):
+        count = append_set_bits(positions, count, item(words, word), base + word * WORD)
+    return positions[:total]
+
+
+@compiled
+def _join_runs(
+    parents: np.ndarray,
+    edges: np.ndarray,
+    runs_before: np.ndarray,
+    contacts: np.ndarray,
+    stride: int,
+) -> None:
+    """Make `parents` a union-find forest, with each region's first run as its root.
+
+    Most runs touch only one run above, and just take its parent. The others need a union.
+    """
+    for run in range(parents.size):
+        store(parents, run, run)
+    unions, count = np.empty(2 * contacts.size + 2, np.int32), 0
+    last_run = last_parent = -1
+    for index in range(contacts.size):
+        pixel = item(contacts, index)
+        run = _run_at(edges, runs_before, pixel)
+        parent = item(parents, _run_at(edges, runs_before, pixel - stride))
+        store(parents, run, parent)
+        store(unions, count, parent)
+        store(unions, count + 1, last_parent)
+        count += 2 * ((run == last_run) & (parent != last_parent))
+        last_run, last_parent = run, parent
+    for index in range(0, count, 2):
+        one, other = _root(parents, item(unions, index)), _root(parents, item(unions, index + 1))
+        store(parents, max(one, other), min(one, other))
+
+
+@compiled
+def _number_regions(parents: np.ndarray, run_starts: np.ndarray) -> Regions:
+    of_run = parents  # replaced in order, so a run's parent already holds its region
+    starts, sizes = np.empty(parents.size + 1, np.int32), np.zeros(parents.size, np.int32)
+    count = 0
+    for run in range(parents.size):
+        start, parent = item(run_starts, run), item(parents, run)
+        region = select(parent == run, count, item(of_run, parent))
+        store(of_run, run, region)
+        store(sizes, region, item(sizes, region) + item(run_starts, run + 1) - start)
+        store(starts, count, start)
+        count += parent == run
+    return Regions(run_starts, of_run, starts[:count], sizes[:count])
 
 
 @inlined
 def _run_at(edges: np.ndarray, runs_before: np.ndarray, pixel: int) -> int:
+    """`pixel` counts from the image's first."""
     word, bit = split(pixel, WORD)
     return item(runs_before, word) + count_bits(item(edges, word) << WORD - 1 - bit) - 1
 
 
 @inlined
-def _first_run(parents: np.ndarray, run: int) -> int:
-    """The root in a union-find forest. Two steps nearly always reach it, without a branch."""
-    root = item(parents, item(parents, run))
-    while item(parents, root) != root:
-        store(parents, root, item(parents, item(parents, root)))
-        root = item(parents, root)
-    store(parents, run, root)
-    return root
+def _root(parents: np.ndarray, run: int) -> int:
+    while item(parents, run) != run:
+        store(parents, run, item(parents, item(parents, run)))
+        run = item(parents, run)
+    return run

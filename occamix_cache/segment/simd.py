@@ -5,42 +5,61 @@ right of an operator stands for every lane. Offsets count items from an array's 
 """
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import config, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.codegen import get_host_cpu_features
+from numba.core.datamodel import DataModelManager
+from numba.core.types import Array, IntegerLiteral, Type
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, overload, register_model
 
 from ..jit import compiled, inlined
 
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in _FEATURES
+ALIGNMENT = 64  # the bytes of a cache line
+WORD = 64  # the most lanes whose mask fits one integer
+
+Values = Sequence[Value]
+Emit = Callable[..., Value | None]
+Intrinsic = tuple[Signature, Emit]  # what Numba asks of one: its types, and what writes its code
 
 _I32 = ir.IntType(32)
+_CONVERSIONS = {
+    ("float32", "float64"): "fpext",
+    ("float64", "float32"): "fptrunc",
+    ("float32", "int32"): "fptosi",
+    ("int32", "float32"): "sitofp",
+    ("int32", "int16"): "trunc",
+}
 # For each byte, the positions of its set bits, and then filler.
 _SET_BITS = np.array(
     [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.int32
 )
 
 
-class Vector(types.Type):
-    def __init__(self, dtype: Any, lanes: int) -> None:
+class Vector(Type):
+    def __init__(self, dtype: Type, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(name=f"Vector({dtype}, {lanes})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: DataModelManager, vector: Vector) -> None:
         lane = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
 
 
-def _as_vector(context: Any, builder: Any, value: Any, source: Any, vector: Vector) -> Any:
+def _as_vector(
+    context: BaseContext, builder: IRBuilder, value: Value, source: Type, vector: Vector
+) -> Value:
     if isinstance(source, Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
@@ -49,84 +68,86 @@ def _as_vector(context: Any, builder: Any, value: Any, source: Any, vector: Vect
     return builder.shuffle_vector(first, empty, ir.VectorType(_I32, vector.lanes)(None))
 
 
-def _lanewise(result: Vector, operand: Vector, arguments: tuple, emit: Callable) -> Any:
+def _lanewise(
+    result: Vector, operand: Vector, arguments: tuple[Type, ...], emit: Emit
+) -> Intrinsic:
     """An intrinsic's typing and code, for `emit(builder, *vectors)`."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        pairs = zip(args, call.args, strict=True)
         return emit(builder, *(_as_vector(context, builder, *pair, operand) for pair in pairs))
 
     return result(*arguments), generate
 
 
-def _call_llvm(name: str, builder: Any, *vectors: Any) -> Any:
+def _call_llvm(name: str, builder: IRBuilder, *vectors: Value) -> Value:
     kind = vectors[0].type
     name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     signature = ir.FunctionType(kind, [kind] * len(vectors))
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, pointee: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), pointee.as_pointer())
+def _address(
+    context: BaseContext, builder: IRBuilder, call: Signature, args: Values, pointee: ir.Type
+) -> Value:
+    data = context.make_array(call.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), pointee.as_pointer())
 
 
 @intrinsic(prefer_literal=True)
-def load(typing: Any, array: Any, offset: Any, lanes: Any) -> Any:
+def load(_: Context, array: Array, offset: Type, lanes: IntegerLiteral) -> Intrinsic:
     """`lanes` consecutive items; `lanes` is a constant."""
     vector = Vector(array.dtype, lanes.literal_value)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
         kind = context.get_value_type(vector)
-        return builder.load(_address(context, builder, signature, values, kind), align=1)
+        return builder.load(_address(context, builder, call, args, kind), align=1)
 
     return vector(array, types.intp, lanes), generate
 
 
 @intrinsic
-def item(typing: Any, array: Any, offset: Any) -> Any:
+def item(_: Context, array: Array, offset: Type) -> Intrinsic:
     """One item, without the test for a negative index that `array[offset]` makes."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
         kind = context.get_value_type(array.dtype)
-        return builder.load(_address(context, builder, signature, values, kind))
+        return builder.load(_address(context, builder, call, args, kind))
 
     return array.dtype(array, types.intp), generate
 
 
 @intrinsic
-def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+def store(_: Context, array: Array, offset: Type, value: Type) -> Intrinsic:
     """Write a vector of the array's type, or one item."""
     stored = Vector(array.dtype, value.lanes) if isinstance(value, Vector) else array.dtype
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values, values[2].type)
-        builder.store(values[2], address, align=1)
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> None:
+        address = _address(context, builder, call, args, args[2].type)
+        builder.store(args[2], address, align=1)
 
     return types.void(array, types.intp, stored), generate
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, offset: Any) -> Any:
-    """Start moving an item's cache line towards the core. Any offset is safe."""
+def opaque(_: Context, value: Type) -> Intrinsic:
+    """The same integer, but LLVM cannot tell, so what depends on it stays where it is written."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values, ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # read, keep near, data
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.asm(kind, "", "=r,0", args, side_effect=True)
 
-    return types.void(array, types.intp), generate
+    return types.int64(types.int64), generate
 
 
 @intrinsic
-def pack(typing: Any, items: Any) -> Any:
+def pack(_: Context, items: Type) -> Intrinsic:
     """A vector from a tuple of one type."""
     vector = Vector(items.dtype, items.count)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
         result = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        for lane, value in enumerate(cgutils.unpack_tuple(builder, values[0])):
+        for lane, value in enumerate(cgutils.unpack_tuple(builder, args[0])):
             result = builder.insert_element(result, value, _I32(lane))
         return result
 
@@ -134,61 +155,68 @@ def pack(typing: Any, items: Any) -> Any:
 
 
 @intrinsic
-def filled(typing: Any, like: Any, value: Any) -> Any:
+def filled(_: Context, like: Vector, value: Type) -> Intrinsic:
     """A vector of the same kind as `like`, with `value` in every lane."""
     return _lanewise(like, like, (like, value), lambda builder, _, lanes: lanes)
 
 
 @intrinsic(prefer_literal=True)
-def repeated(typing: Any, vector: Any, times: Any) -> Any:
+def repeated(_: Context, vector: Vector, times: IntegerLiteral) -> Intrinsic:
     """The vector's lanes over and over; `times` is a constant."""
     order = list(range(vector.lanes)) * times.literal_value
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.shuffle_vector(values[0], values[0], ir.VectorType(_I32, len(order))(order))
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        return builder.shuffle_vector(args[0], args[0], ir.VectorType(_I32, len(order))(order))
 
     return Vector(vector.dtype, len(order))(vector, times), generate
 
 
 @intrinsic
-def widen(typing: Any, vector: Any) -> Any:
-    """float32 lanes as float64."""
-    wide = ir.VectorType(ir.DoubleType(), vector.lanes)
-    result = Vector(types.float64, vector.lanes)
-    return _lanewise(result, vector, (vector,), lambda builder, lanes: builder.fpext(lanes, wide))
+def convert(_: Context, vector: Vector, dtype: types.NumberClass) -> Intrinsic:
+    """Like `astype`: between float32 and any of float64 and int32, or from int32 to int16."""
+    result = Vector(dtype.instance_type, vector.lanes)
+    method = _CONVERSIONS[vector.dtype.name, result.dtype.name]
+
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        return getattr(builder, method)(args[0], context.get_value_type(result))
+
+    return result(vector, dtype), generate
 
 
 @intrinsic
-def narrow(typing: Any, vector: Any) -> Any:
-    """int32 lanes as int16."""
-    short = ir.VectorType(ir.IntType(16), vector.lanes)
-    result = Vector(types.int16, vector.lanes)
-    return _lanewise(result, vector, (vector,), lambda builder, lanes: builder.trunc(lanes, short))
+def reinterpret(_: Context, vector: Vector, dtype: types.NumberClass) -> Intrinsic:
+    """Like `view`: the same bits as another type of the same width."""
+    result = Vector(dtype.instance_type, vector.lanes)
+
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(vector, dtype), generate
 
 
 @intrinsic
-def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(_: Context, a: Type, b: Type, c: Type) -> Intrinsic:
     """`a * b + c`, in one instruction where there is one."""
     return _lanewise(a, a, (a, b, c), lambda *operands: _call_llvm("fmuladd", *operands))
 
 
 @intrinsic
-def magnitude(typing: Any, vector: Any) -> Any:
+def magnitude(_: Context, vector: Vector) -> Intrinsic:
     return _lanewise(vector, vector, (vector,), lambda *operands: _call_llvm("fabs", *operands))
 
 
 @intrinsic
-def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+def where(_: Context, mask: Vector, chosen: Type, otherwise: Type) -> Intrinsic:
     arguments = (mask, chosen, otherwise)
-    return _lanewise(otherwise, otherwise, arguments, ir.IRBuilder.select)
+    return _lanewise(otherwise, otherwise, arguments, IRBuilder.select)
 
 
 @intrinsic
-def select(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+def select(_: Context, condition: Type, chosen: Type, otherwise: Type) -> Intrinsic:
     """`chosen if condition else otherwise` for integers, where a branch would be mispredicted."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result = builder.select(*values)
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        result = builder.select(*args)
         result.set_metadata("unpredictable", builder.module.add_metadata([]))
         return result
 
@@ -196,47 +224,36 @@ def select(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def bits(typing: Any, mask: Any) -> Any:
+def bits(_: Context, mask: Vector) -> Intrinsic:
     """A mask of up to 64 lanes as an integer, lane 0 lowest."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), ir.IntType(64))
 
     return types.int64(mask), generate
 
 
 @intrinsic
-def store_bits(typing: Any, array: Any, offset: Any, mask: Any) -> Any:
-    """Write a mask to an array of bytes, eight lanes to each."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        packed = builder.bitcast(values[2], ir.IntType(mask.lanes))
-        builder.store(packed, _address(context, builder, signature, values, packed.type), align=1)
-
-    return types.void(array, types.intp, mask), generate
-
-
-@intrinsic
-def lowest_bit(typing: Any, value: Any) -> Any:
+def lowest_bit(_: Context, value: Type) -> Intrinsic:
     """The position of the lowest set bit."""
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.cttz(values[0], cgutils.true_bit)
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        return builder.cttz(args[0], cgutils.true_bit)
 
     return types.int64(types.int64), generate
 
 
 @intrinsic
-def count_bits(typing: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.ctpop(values[0])
+def count_bits(_: Context, value: Type) -> Intrinsic:
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        return builder.ctpop(args[0])
 
     return types.int64(types.int64), generate
 
 
-def _define(function: Any, on_floats: str, on_integers: str, comparison: str = "") -> None:
+def _define(function: Callable, on_floats: str, on_integers: str, comparison: str = "") -> None:
     @intrinsic
-    def apply(typing: Any, a: Any, b: Any) -> Any:
+    def apply(_: Context, a: Type, b: Type) -> Intrinsic:
         method = on_floats if isinstance(a.dtype, types.Float) else on_integers
         result = Vector(types.boolean, a.lanes) if comparison else a
         prefix = [comparison] if comparison else []
@@ -245,8 +262,8 @@ def _define(function: Any, on_floats: str, on_integers: str, comparison: str = "
         )
 
     @overload(function, jit_options={"forceinline": True})
-    def choose(a: Any, b: Any) -> Any:
-        def implementation(a: Any, b: Any) -> Any:
+    def choose(a: Type, b: Type) -> Callable | None:
+        def implementation(a: Type, b: Type) -> Vector:
             return apply(a, b)
 
         return implementation if isinstance(a, Vector) else None
@@ -258,7 +275,6 @@ _define(operator.truediv, "fdiv", "")
 _define(operator.sub, "fsub", "sub")
 _define(operator.mul, "fmul", "mul")
 _define(operator.and_, "", "and_")
-_define(operator.or_, "", "or_")
 _define(operator.lt, "fcmp_ordered", "icmp_signed", "<")
 _define(operator.le, "fcmp_ordered", "icmp_signed", "<=")
 _define(operator.ne, "fcmp_ordered", "icmp_signed", "!=")
@@ -291,8 +307,13 @@ def split(value: int, size: int) -> tuple[int, int]:
 
 
 @compiled
-def aligned(count: int, dtype: Any) -> np.ndarray:
+def aligned(count: int, dtype: type) -> np.ndarray:
     """An empty array that starts on a cache line, so that no vector straddles two."""
-    spare = np.empty(count + 64, dtype)
-    skip = (-np.int64(spare.ctypes.data) & 63) // spare.itemsize
-    return spare[skip : skip + count]
+    return align(np.empty(count + ALIGNMENT, dtype))
+
+
+@inlined
+def align(array: np.ndarray) -> np.ndarray:
+    """All but `ALIGNMENT` of an array's items, starting on a cache line."""
+    skip = (-np.int64(array.ctypes.data) & ALIGNMENT - 1) // array.itemsize
+    return array[skip : skip + array.size - ALIGNMENT]

@@ -3,15 +3,18 @@
 A tile's pixels fill one 64-lane vector, and a block's tiles fill one 16-lane vector. Blocks, the
 tiles of a block and the pixels of a tile all run in reading order. Each tile has a bounding box
 in the five coordinates, and colours are stored as offsets from its middle.
+
+The last row and column are repeated to fill whole blocks. That padding is given labels like any
+other pixel, but is never counted in a cluster's sums.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..jit import compiled, inlined
 from .colour import linear_light, to_lab
-from .simd import aligned, item, load, split, store, where
+from .simd import aligned, bits, item, load, split, store, where
 
 SIDE = 8
 AREA = SIDE * SIDE
@@ -30,8 +33,9 @@ DOWN, ACROSS = np.indices((SIDE, SIDE), np.float32).reshape(2, AREA) - HALF_TILE
 
 
 class Tiles(NamedTuple):
-    colours: np.ndarray  # flat (block, tile, channel, pixel); NaN outside the image
+    colours: np.ndarray  # flat (block, tile, channel, pixel)
     boxes: np.ndarray  # flat (block, BOXES)
+    inside: np.ndarray  # flat (block, tile): a bit for each pixel that is not padding
     height: int
     width: int
     down: int  # in blocks
@@ -48,56 +52,63 @@ def locate(y: int, x: int, across: int) -> tuple[int, int]:
 
 @inlined
 def box_offset(tile: int, coordinate: int) -> int:
+    """Where in `boxes` a tile's middle is."""
     block, tile = split(tile, TILES)
     return block * BOXES + coordinate * TILES + tile
 
 
 @compiled
-def to_tiles(image: np.ndarray, compactness: float) -> Tiles:
+def to_tiles(image: np.ndarray, compactness: float, colours: np.ndarray) -> Tiles:
     """Stretch the image to its full range, convert it to Lab and divide by `compactness`."""
     height, width, _ = image.shape
     down, across = -(-height // BLOCK_SIDE), -(-width // BLOCK_SIDE)
-    colours = aligned(down * across * 3 * BLOCK_AREA, np.float32)
     linear = linear_light(image)
     stride = across * BLOCK_SIDE
-    rgb = aligned(3 * stride, np.float64)
-    lab = aligned(3 * stride, np.float32)
+    rgb, lab = aligned(3 * stride, np.float64), aligned(3 * stride, np.float32)
     for y in range(down * BLOCK_SIDE):
-        inside = width if y < height else 0
-        for x in range(inside):
+        if y < height:
+            for x in range(width):
+                for channel in range(3):
+                    value = item(image, (y * width + x) * 3 + channel)
+                    store(rgb, channel * stride + x, item(linear, value))
+            for plane in range(0, 3 * stride, stride):
+                for x in range(width, stride):
+                    store(rgb, plane + x, item(rgb, plane + width - 1))
+            to_lab(rgb, lab, stride, 1 / compactness)
+        for x in range(0, stride, SIDE):
+            tile, place = locate(y, x, across)
             for channel in range(3):
-                value = item(image, (y * width + x) * 3 + channel)
-                store(rgb, channel * stride + x, item(linear, value))
-        to_lab(rgb, lab, inside, stride, 1 / compactness)
-        for channel in range(3):
-            for x in range(inside, stride):
-                store(lab, channel * stride + x, np.nan)
-            for x in range(0, stride, SIDE):
-                tile, place = locate(y, x, across)
                 pixels = load(lab, channel * stride + x, SIDE)
                 store(colours, (tile * 3 + channel) * AREA + place, pixels)
-    return Tiles(colours, _box_and_centre(colours, down, across), height, width, down, across)
+
+    boxes = aligned(down * across * BOXES, np.float32)
+    inside = aligned(down * across * TILES, np.int64)
+    tiles = Tiles(colours, boxes, inside, height, width, down, across)
+    _measure_tiles(tiles)
+    return tiles
 
 
 @compiled
-def _box_and_centre(colours: np.ndarray, down: int, across: int) -> np.ndarray:
-    boxes = aligned(down * across * BOXES, np.float32)
+def _measure_tiles(tiles: Tiles) -> None:
+    """Fill in `boxes` and `inside`, and make each colour an offset from the middle of its box."""
     ends = aligned(2 * SIDE, np.float32)
-    for top in range(0, down * BLOCK_SIDE, SIDE):
-        for left in range(0, across * BLOCK_SIDE, SIDE):
-            tile, _ = locate(top, left, across)
+    for top in range(0, tiles.down * BLOCK_SIDE, SIDE):
+        for left in range(0, tiles.across * BLOCK_SIDE, SIDE):
+            tile, _ = locate(top, left, tiles.across)
             for channel in range(3):
                 plane = (tile * 3 + channel) * AREA
-                low, high = _range(colours, plane, ends)
-                middle = _store_range(boxes, box_offset(tile, channel), low, high)
-                store(colours, plane, load(colours, plane, AREA) - middle)
-            _store_range(boxes, box_offset(tile, Y), top, top + SIDE - 1)
-            _store_range(boxes, box_offset(tile, X), left, left + SIDE - 1)
-    return boxes
+                low, high = _range(tiles.colours, plane, ends)
+                middle = _store_range(tiles.boxes, box_offset(tile, channel), low, high)
+                store(tiles.colours, plane, load(tiles.colours, plane, AREA) - middle)
+            y = _store_range(tiles.boxes, box_offset(tile, Y), top, top + SIDE - 1)
+            x = _store_range(tiles.boxes, box_offset(tile, X), left, left + SIDE - 1)
+            in_rows = bits(load(DOWN, 0, AREA) + y < tiles.height)
+            store(tiles.inside, tile, in_rows & bits(load(ACROSS, 0, AREA) + x < tiles.width))
 
 
 @inlined
-def _store_range(boxes: np.ndarray, at: int, low: float, high: float) -> Any:
+def _store_range(boxes: np.ndarray, at: int, low: float, high: float) -> float:
+    """Store a middle and a half-width, and return the middle."""
     store(boxes, at, (low + high) / 2)
     store(boxes, at + RADII, (high - low) / 2)
     return item(boxes, at)
@@ -105,7 +116,6 @@ def _store_range(boxes: np.ndarray, at: int, low: float, high: float) -> Any:
 
 @inlined
 def _range(colours: np.ndarray, plane: int, ends: np.ndarray) -> tuple[float, float]:
-    # NaN never compares less, and if any of a tile is in the image then its first pixel is.
     lows = highs = load(colours, plane, SIDE)
     for y in range(1, SIDE):
         row = load(colours, plane + y * SIDE, SIDE)

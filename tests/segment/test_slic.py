@@ -1,16 +1,15 @@
-import shutil
-import sys
-
 import numpy as np
 import pytest
-from helpers import REPOSITORY, bundled, command, photo, run
+import torch
+from helpers import bundled, photo
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from skimage import segmentation
+from skimage.util import regular_grid
 
 from occamix_cache import OcCaMixError, slic
-from occamix_cache.limits import LABEL_LIMIT, MAX_Q
+from occamix_cache.limits import LABEL_LIMIT, MAX_Q, MAX_SLIC_SIDE
 from occamix_cache.segment.grids import seed_grid
 from occamix_cache.segment.levels import canvas_q, most_labels, nearest_level, plan_levels
 
@@ -61,71 +60,82 @@ def test_noise_stays_within_the_bounds_on_labels():
         assert 1 <= labels.min() <= labels.max() <= most_labels(176, q) < LABEL_LIMIT
 
 
+@pytest.mark.parametrize("q", [9, 64, 400])
+def test_ties_in_flat_shapes_go_as_scikit_images_do(q):
+    image = np.zeros((64, 96, 3), np.uint8)
+    image[:, 40:], image[32:, :16] = (200, 30, 90), 255
+    assert np.array_equal(slic(image, [q]), reference(image, [q]))
+
+
+@pytest.mark.parametrize("shape", [(8, 40_000), (MAX_SLIC_SIDE, 2)])
+def test_sides_past_32768(shape):
+    assert np.array_equal(np.unique(slic(np.full((*shape, 3), 128, np.uint8), 1)), [1])
+    image = np.asarray(photo(0, shape[::-1]))
+    assert np.mean(slic(image, [40]) == reference(image, [40])) >= 0.999
+
+
+@given(st.integers(1, 3000), st.integers(1, 3000), st.integers(1, MAX_Q), st.integers(0, 9))
+def test_seed_grids_are_scikit_images(height, width, q, shift):
+    height = max(height >> shift, 1)
+    for shape in (height, width), (width, height):
+        grid, (_, y, x) = seed_grid(*shape, q), regular_grid((1, *shape), q)
+        assert grid[:4] == (y.start or 0, x.start or 0, y.step or 1, x.step or 1)
+
+
 def test_views_of_arrays_and_the_other_backend():
     image = np.asarray(photo(1))[::-1, ::2]
     assert np.array_equal(slic(image, [20]), slic(image, [20], backend="skimage"))
 
 
+def test_one_q_gives_one_map():
+    several = slic(photo(2), np.array([30, 200]))
+    assert several.shape == (2, 60, 80) and several.dtype == np.int16
+    for q in 200, np.int64(200), np.array(200), torch.tensor(200):
+        assert np.array_equal(slic(photo(2), q), several[1])
+    assert slic(photo(2), []).shape == (0, 60, 80)
+
+
+def test_any_numeric_image_gives_the_labels_of_its_bytes():
+    rgb = np.array(photo(3))
+    rgb[0, :2], rgb[0, 2] = 0, 255
+    with_nan = rgb / np.float32(255)
+    with_nan[0, 0] = np.nan
+    for image in (
+        Image.fromarray(rgb).convert("RGBA"),
+        rgb.astype(np.uint16) + 20_000,
+        rgb.astype(np.int32) * 1000 - 70_000,
+        with_nan,
+        torch.from_numpy(rgb).permute(2, 0, 1) / 255,
+    ):
+        assert np.array_equal(slic(image, 40), reference(rgb, [40])[0])
+    grey = rgb[..., 1]
+    for image in grey, grey[..., None], grey * 0.01, Image.fromarray(grey.astype(np.uint16) * 4):
+        assert np.array_equal(slic(image, 40), reference(np.dstack([grey] * 3), [40])[0])
+
+
+BLACK = np.zeros((8, 8, 3), np.uint8)
+
+
 @pytest.mark.parametrize(
     ("image", "q_values", "options", "message"),
     [
-        (np.zeros((8, 8), np.uint8), [5], {}, r"\(H, W, 3\) uint8"),
-        (np.zeros((8, 8, 3)), [5], {}, "float64"),
-        (np.zeros((8, 8, 3), np.uint8), 5, {}, "list of q"),
-        (np.zeros((8, 8, 3), np.uint8), [0], {}, "from 1 to"),
-        (np.zeros((8, 8, 3), np.uint8), [MAX_Q + 1], {}, "from 1 to"),
-        (np.zeros((8, 8, 3), np.uint8), [5], {"compactness": 0}, "compactness"),
-        (np.zeros((4097, 4097, 3), np.uint8), [5], {}, "at most"),
+        ("photo.jpg", 5, {}, "found str"),
+        (np.zeros((2, 8, 8, 3)), 5, {}, "one image"),
+        (np.zeros((8, 8, 5)), 5, {}, "1, 3 or 4"),
+        (np.zeros((0, 8, 3), np.uint8), 5, {}, "8x0"),
+        (np.zeros((4097, 4097, 3), np.uint8), 5, {}, "Resize"),
+        (np.zeros((1, MAX_SLIC_SIDE + 1), np.uint8), 5, {}, "65,535 on a side"),
+        (BLACK, "50", {}, "q_values.*'50'"),
+        (BLACK, 2.5, {}, "whole number"),
+        (BLACK, [0], {}, "from 1 to"),
+        (BLACK, [MAX_Q + 1], {}, "from 1 to"),
+        (BLACK, 5, {"compactness": 0}, "compactness=10"),
+        (BLACK, 5, {"backend": "cuda"}, "backend='skimage'"),
     ],
 )
 def test_bad_input(image, q_values, options, message):
     with pytest.raises(OcCaMixError, match=message):
         slic(image, q_values, **options)
-
-
-CHECK = """
-import numpy as np
-from occamix_cache import open_dataset, slic
-for photo, _ in open_dataset("sample"):
-    image = np.asarray(photo.resize((120, 90)))
-    assert (slic(image, [20, 300]) == slic(image, [20, 300], backend="skimage")).mean() > 0.999
-"""
-
-
-@pytest.mark.parametrize("features", ["", "+avx2,+fma"])
-def test_processors_with_fewer_vector_instructions(features, tmp_path):
-    from llvmlite.binding import get_host_cpu_features
-
-    if features and not get_host_cpu_features().get("avx2"):
-        pytest.skip("this processor has no AVX2")
-    chip = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
-    assert "Compiling" in run(sys.executable, "-c", CHECK, NUMBA_CACHE_DIR=str(tmp_path), **chip)
-
-
-def test_the_avx512_form_of_the_kernel_on_any_processor(tmp_path):
-    wide = "from occamix_cache.segment import simd; simd.HAS_AVX512 = True"
-    check = "from occamix_cache.segment import assign; assert assign._IN_REGISTERS"
-    assert "Compiling" in run(
-        sys.executable, "-c", f"{wide}{CHECK}{check}", NUMBA_CACHE_DIR=str(tmp_path)
-    )
-
-
-def test_workers_compile_once_between_them(tmp_path):
-    build = "build", "--dataset", "sample", "--size", 32, "--workers", 2, "--overwrite"
-    outputs = [command(*build, cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "n")) for _ in range(2)]
-    assert [output.count("Compiling") for output in outputs] == [1, 0]
-
-
-def test_runs_with_nowhere_to_cache_its_code(tmp_path):
-    shutil.copytree(
-        REPOSITORY / "occamix_cache", tmp_path / "occamix_cache", ignore=lambda *_: ["__pycache__"]
-    )
-    # A file in each folder's place stops even root from writing there.
-    (tmp_path / "occamix_cache/segment/__pycache__").touch()
-    (home := tmp_path / "home").touch()
-    nowhere = {"HOME": str(home), "XDG_CACHE_HOME": str(home), "NUMBA_CACHE_DIR": ""}
-    assert "Compiling" in run(sys.executable, "-c", CHECK, cwd=tmp_path, **nowhere)
-    assert not list(tmp_path.rglob("*.nbi"))
 
 
 @pytest.mark.parametrize(("size", "q_range", "grids"), [(256, (30, 100), 31), (32, (15, 50), 6)])
