@@ -1,11 +1,11 @@
-"""How close the kernel is to scikit-image, the cache to live SLIC, and attention to the object.
+"""How close the kernel is to scikit-image, and cached superpixels to live ones.
 
 Pretrained weights come from the Hugging Face Hub.
 """
 
+import functools
 import random
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import timm
@@ -13,21 +13,17 @@ import torch
 from common import header, row, run_sections
 from PIL import Image
 from recipes import MEAN, STD, transform_for
+from scipy.ndimage import find_objects
 from torch import nn
 from torchvision import transforms as T
 
 import occamix_cache as oc
+from occamix_cache.adapters.protocols import Transform
 from occamix_cache.adapters.samples import spread
 from occamix_cache.functional import select_superpixels
 
-VIEWS = 1000
-MODELS = (
-    *("resnet18.a1_in1k", "resnet50.a1_in1k", "resnext50_32x4d.a1h_in1k"),
-    *("efficientnet_b0.ra_in1k", "mobilenetv2_100.ra_in1k", "mobilenetv3_large_100.ra_in1k"),
-    *("densenet121.ra_in1k", "convnext_tiny.fb_in1k", "swin_tiny_patch4_window7_224.ms_in1k"),
-    *("vit_small_patch16_224.augreg_in21k_ft_in1k", "vit_base_patch16_224.augreg2_in21k_ft_in1k"),
-    *("microsoft/resnet-50", "google/vit-base-patch16-224"),
-)
+VIEWS, PHOTOGRAPHS = 400, 100
+COLUMNS = "Canvas", "Height over width", "Mean `pasted`", "Colour step", "From the cache"
 
 
 def agreement(root: Path, scratch: Path) -> None:
@@ -49,128 +45,118 @@ def agreement(root: Path, scratch: Path) -> None:
         )
 
 
-def pipelines() -> dict[str, tuple[str, dict[str, Any], Any]]:
-    """For each: the dataset, the build's options and the transform."""
-    finish, crop = [T.ToTensor(), T.Normalize(MEAN, STD)], T.RandomResizedCrop(224)
-    general = {"min_crop": 0.08}
-    return {
-        **{f"`{name}` preset": (name, {}, transform_for(name, train=True)) for name in oc.PRESETS},
-        "`RandomResizedCrop(224)`": ("cub", general, T.Compose([crop, *finish])),
-        "with `RandAugment()`": ("cub", general, T.Compose([crop, T.RandAugment(), *finish])),
-        "with `ColorJitter(0.4, 0.4, 0.4)`": (
-            "cub",
-            general,
-            T.Compose([crop, T.ColorJitter(0.4, 0.4, 0.4), *finish]),
-        ),
-        "timm, `rand-m9-mstd0.5-inc1`": (
-            "cub",
-            general,
-            timm.data.create_transform(224, is_training=True, auto_augment="rand-m9-mstd0.5-inc1"),
-        ),
-    }
+@functools.cache
+def network() -> nn.Module:
+    return timm.create_model("resnet18.a1_in1k", pretrained=True)
 
 
-def pasted(root: Path, scratch: Path) -> None:
-    """The same views, q and attention, with cached and with live superpixels."""
-    network = timm.create_model(MODELS[0], pretrained=True)
-    header(
-        "Pipeline",
-        "Views",
-        "Mean `pasted`, live",
-        "Cached over live, ± standard error",
-        "From the cache",
+def attention_on(images: torch.Tensor, cells: int) -> torch.Tensor:
+    """Cheaply: ResNet-18's class activations at 128 px, enlarged to about `cells` x `cells`."""
+    scale = 128 / (images.shape[2] * images.shape[3]) ** 0.5
+    small = nn.functional.interpolate(images, scale_factor=scale, mode="bilinear", antialias=True)
+    maps = oc.ModelAttention(network())(small)[:, None]
+    grid = [round(side * scale * cells / 128) for side in images.shape[2:]]
+    return nn.functional.interpolate(maps, grid, mode="bilinear")[:, 0]
+
+
+def measure(batch: oc.Batch, attention: torch.Tensor, top_n: int) -> np.ndarray:
+    """For each view: superpixels' median height over width, `pasted`, and the colour step."""
+    pasted = select_superpixels(attention, batch.superpixels, top_n).float().mean((1, 2))
+    results = []
+    views = zip(batch.images.numpy(), batch.superpixels.numpy(), pasted, strict=True)
+    for image, labels, share in views:
+        boxes = filter(None, find_objects(labels))
+        shape = np.median([(y.stop - y.start) / (x.stop - x.start) for y, x in boxes])
+        jumps = [np.diff(image, 1, 1 + axis)[:, np.diff(labels, 1, axis) != 0] for axis in (0, 1)]
+        steps = np.linalg.norm(np.concatenate(jumps, 1), axis=0)
+        results.append((shape, share.item(), steps.mean() if steps.size else 0))
+    return np.array(results)
+
+
+def compare(
+    label: str, name: str, root: Path, path: Path, transform: Transform, plan: bool
+) -> None:
+    """Print cached over live, for the same views, q and attention, with standard errors."""
+    whole = oc.open_dataset(name, root, "all" if name == "voc2005" else "train")
+    photos = torch.utils.data.Subset(whole, spread(len(whole), PHOTOGRAPHS))  # type: ignore[arg-type, var-annotated]
+    planned_for = transform if plan else None
+    oc.build_cache(photos, path, transform=planned_for, overwrite=True, workers=1, progress=False)
+    cached = oc.SuperpixelDataset(photos, path, transform=transform)
+    live = oc.SuperpixelDataset(photos, None, transform=transform, q_range=cached.q_range)
+    results = []
+    for start in range(0, VIEWS, 20):
+        batches = [seeded_batch(dataset, range(start, start + 20)) for dataset in (cached, live)]
+        images = batches[0].images
+        cells = max(4, round((images.shape[2] * images.shape[3]) ** 0.5 / 32))
+        attention = attention_on(images, cells)
+        results.append([measure(batch, attention, oc.PRESETS[name].top_n) for batch in batches])
+    ours, theirs = np.concatenate(results, 1)
+    ratios = ours.mean(0) / theirs.mean(0)
+    # Views of one photograph are not independent, so the errors are taken over photographs.
+    residuals = (ours - ratios * theirs) / theirs.sum(0)
+    totals = np.array([residuals[index :: len(photos)].sum(0) for index in range(len(photos))])
+    errors = np.sqrt((totals**2).sum(0))
+    cells_of_row = (
+        f"{ratio:.3f} ± {error:.3f}" for ratio, error in zip(ratios, errors, strict=True)
     )
-    for label, (name, options, transform) in pipelines().items():
-        split = "all" if name == "voc2005" else "test"
-        photos = oc.open_dataset(name, root, split)
-        photos = torch.utils.data.Subset(photos, spread(len(photos), VIEWS))
-        path = oc.build_cache(
-            photos, scratch / "pasted.h5", overwrite=True, progress=False, **options
-        )
-        cached = oc.SuperpixelDataset(photos, path, transform=transform)
-        live = oc.SuperpixelDataset(photos, None, transform=transform, q_range=cached.q_range)
-        # At 128 px the network gives the 4x4 cells that it would at 32 px with a CIFAR stem.
-        side = 128 if name == "cifar100" else 224
-        attend = oc.ModelAttention(nn.Sequential(nn.Upsample(side, mode="bilinear"), network))
-        shares = []
-        for start in range(0, VIEWS, 20):
-            batches = [
-                seeded_batch(dataset, range(start, start + 20)) for dataset in (cached, live)
-            ]
-            attention = attend(batches[0].images)
-            masks = [
-                select_superpixels(attention, b.superpixels, oc.PRESETS[name].top_n)
-                for b in batches
-            ]
-            shares.append(torch.stack(masks).float().mean((2, 3)))
-        ours, theirs = torch.cat(shares, 1)
-        error = (ours - theirs).std() / theirs.mean() / VIEWS**0.5
-        row(
-            label,
-            VIEWS,
-            f"{theirs.mean():.3f}",
-            f"{ours.mean() / theirs.mean():.3f} ± {error:.3f}",
-            f"{cached.hit_rate:.1%}",
-        )
+    with oc.SuperpixelCache(path) as cache:
+        row(label, f"{cache.size}, {cache.aspect}", *cells_of_row, f"{cached.hit_rate:.1%}")
 
 
-def seeded_batch(dataset: Any, views: range) -> oc.Batch:
+def seeded_batch(dataset: oc.SuperpixelDataset, views: range) -> oc.Batch:
     samples = []
     for view in views:
-        torch.manual_seed(view)
+        torch.default_generator.manual_seed(view)
         random.seed(view)
         np.random.seed(view)
         samples.append(dataset[view % len(dataset)])
     return oc.collate(samples)
 
 
-def in_box(root: Path, scratch: Path) -> None:
-    """CUB's test photographs, with the preset's test view, q and top_n."""
-    photos = oc.open_dataset("cub", root, "test")
-    lines = [
-        (photos.folder.parent / name).read_text().splitlines()
-        for name in ("images.txt", "bounding_boxes.txt")
-    ]
-    boxes = {a.split()[1]: np.array(b.split()[1:], float) for a, b in zip(*lines, strict=True)}
-    chosen = spread(len(photos), 250)
-    inside = torch.zeros(len(chosen), 256, 256, dtype=torch.bool)
-    for mask, index in zip(inside, chosen, strict=True):
-        x, y, width, height = boxes[photos.keys[index]] * 256 / np.tile(photos[index][0].size, 2)
-        mask[round(y) : round(y + height), round(x) : round(x + width)] = True
-    crop = T.CenterCrop(224)
-    inside, subset = crop(inside), torch.utils.data.Subset(photos, chosen)
-    cache = oc.build_cache(subset, scratch / "boxes.h5", progress=False)
-    views = oc.SuperpixelDataset(
-        subset, cache, transform=T.Compose([T.Resize((256, 256)), crop, T.ToTensor()])
-    )
-    batch = seeded_batch(views, range(len(views)))
-
-    header("Model", "Pasted pixels inside the box", "Mean `pasted`")
-    row(f"chance, on {len(views)} photographs", f"{inside.float().mean():.2f}", "")
-    for name in MODELS:
-        model, mean, std = load(name)
-        attend = oc.ModelAttention(model)
-        attention = torch.cat(
-            [attend(T.Normalize(mean, std)(part)) for part in batch.images.split(16)]
-        )
-        masks = select_superpixels(attention, batch.superpixels, 9)
-        share = (masks & inside).sum((1, 2)) / masks.sum((1, 2))
-        row(f"`{name}`", f"{share.mean():.2f}", f"{masks.float().mean():.2f}")
+def presets(root: Path, scratch: Path) -> None:
+    header("Preset", *COLUMNS)
+    for name in oc.PRESETS:
+        transform = transform_for(name, train=True)
+        compare(f"`{name}`", name, root, scratch / "preset.h5", transform, plan=False)
 
 
-def load(name: str) -> tuple[nn.Module, Any, Any]:
-    if "/" not in name:
-        model = timm.create_model(name, pretrained=True)
-        return model, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
-    from transformers import AutoImageProcessor, AutoModelForImageClassification
+def on_cub(root: Path, scratch: Path, pipelines: dict[str, list[Transform]]) -> None:
+    header("Pipeline", *COLUMNS)
+    for label, steps in pipelines.items():
+        transform = T.Compose([*steps, T.ToTensor(), T.Normalize(MEAN, STD)])
+        compare(label, "cub", root, scratch / "planned.h5", transform, plan=True)
 
-    processor = AutoImageProcessor.from_pretrained(name)
-    return (
-        AutoModelForImageClassification.from_pretrained(name),
-        processor.image_mean,
-        processor.image_std,
-    )
+
+def shapes(root: Path, scratch: Path) -> None:
+    pipelines = {
+        "`Resize(384)`, a 384x128 crop": [T.Resize(384), T.RandomCrop((384, 128))],
+        "`Resize(256)`, a 224 crop": [T.Resize(256), T.RandomCrop(224)],
+        "`RandomResizedCrop(224)`": [T.RandomResizedCrop(224)],
+    }
+    on_cub(root, scratch, pipelines)
+
+
+def large(root: Path, scratch: Path) -> None:
+    pipelines = {
+        f"`Resize({outer})`, a {side} crop": [T.Resize(outer), T.RandomCrop(side)]
+        for outer, side in ((438, 384), (512, 448), (600, 448))
+    }
+    on_cub(root, scratch, pipelines)
+
+
+def colour(root: Path, scratch: Path) -> None:
+    crop = T.RandomResizedCrop(224)
+    policy = timm.data.rand_augment_transform("rand-m9-mstd0.5-inc1", {})
+    pipelines = {
+        "`RandomResizedCrop(224)`, `ColorJitter(0.4, 0.4, 0.4)`": [
+            crop,
+            T.ColorJitter(0.4, 0.4, 0.4),
+        ],
+        "`RandomResizedCrop(224)`, timm's `rand-m9-mstd0.5-inc1`": [crop, policy],
+    }
+    on_cub(root, scratch, pipelines)
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, {"agreement": agreement, "pasted": pasted, "box": in_box})
+    sections = agreement, presets, shapes, large, colour
+    run_sections(__doc__, {section.__name__: section for section in sections})

@@ -1,9 +1,11 @@
 """Put watchers in place of a library's functions while a transform runs, and restore them after."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from types import ModuleType
+
+from torch.utils.data import get_worker_info
 
 from .recorder import Function
 
@@ -50,16 +52,21 @@ class Patch:
 
 
 class Patches:
-    """A context that applies patches from when the first thread enters until the last leaves."""
+    """A context that applies patches from when the first thread enters until the last leaves.
 
-    def __init__(self, patches: Callable[[], Iterable[Patch]]) -> None:
+    A loader's worker keeps them, since it does nothing but run the transform, and changing a class
+    for each sample makes Python forget what it has optimised.
+    """
+
+    def __init__(self, patches: Callable[[], Sequence[Patch]]) -> None:
         self._patches, self._lock, self._users = patches, threading.Lock(), 0
         self._applied: list[Patch] = []
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._applied:
-                for patch in self._patches():
+            patches = self._patches()
+            if len(self._applied) < len(patches):
+                for patch in patches[len(self._applied) :]:
                     patch.apply()
                     self._applied.append(patch)
             self._users += 1
@@ -67,5 +74,7 @@ class Patches:
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
-            while not self._users and self._applied:
-                self._applied.pop().undo()
+            if not self._users and get_worker_info() is None:
+                for patch in self._applied:
+                    patch.undo()
+                self._applied.clear()

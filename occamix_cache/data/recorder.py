@@ -12,7 +12,7 @@ An image that has changed in place since it was recorded is checked again, as in
 import functools
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import ParamSpec, TypeGuard, TypeVar, cast
+from typing import ParamSpec, TypeGuard, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -32,65 +32,59 @@ _P, _R = ParamSpec("_P"), TypeVar("_R")
 CHANGED = "changes pixels in a way that is not recorded"
 RESIZED = "changes the image's size in a way that is not recorded"
 _CANDIDATES = 6  # the latest snapshots, against which an unknown image is checked
-_PILLOW_IS_GUARDED = isinstance(vars(Image.Image).get("im"), property)  # see pillow.py
+# The images for which `expose` is sure to be called: see pillow.py.
+_GUARDED = (Image.Image,) if isinstance(vars(Image.Image).get("im"), property) else ()
 
 active: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
-
-
-class _Record:
-    """The snapshot is None for a Pillow image whose pixels no other code has asked for."""
-
-    __slots__ = ("geometry", "image", "snapshot")
-
-    def __init__(self, image: ImageLike, geometry: Geometry, snapshot: Snapshot | None) -> None:
-        self.image = image  # held, so that its id is not used again
-        self.geometry, self.snapshot = geometry, snapshot
 
 
 class Recorder:
     def __init__(self, source: ImageLike) -> None:
         self.busy = False  # inside a watched function, whose own calls are not recorded
         self.normalisation: Normalisation | None = None
-        self._records: dict[int, _Record] = {}
-        self._history: list[_Record] = []
+        # By id. A Pillow image has no snapshot until other code asks for its pixels.
+        self._records: dict[int, tuple[ImageLike, Geometry, Snapshot | None]] = {}
+        self._snapshots: list[tuple[Snapshot, Geometry]] = []
         self.record(source, Geometry(size_of(source)))
 
-    def record(self, image: ImageLike, geometry: Geometry, *, exposed: bool = False) -> None:
-        lazy = _PILLOW_IS_GUARDED and not exposed and isinstance(image, Image.Image)
-        record = _Record(image, geometry, None if lazy else Snapshot(image))
-        self._records[id(image)] = record
-        self._history.append(record)
+    def record(self, image: ImageLike, geometry: Geometry, exposed: bool = False) -> None:
+        snapshot = None
+        if exposed or not isinstance(image, _GUARDED):
+            snapshot = Snapshot(image)
+            self._snapshots.append((snapshot, geometry))
+        self._records[id(image)] = image, geometry, snapshot  # holding it keeps its id unique
 
     def expose(self, image: Image.Image) -> None:
         """Take a snapshot of a Pillow image before other code reads or writes its pixels."""
         record = self._records.get(id(image))
-        if record is not None and record.snapshot is None:
+        if record is not None and record[2] is None:
             busy, self.busy = self.busy, True
             try:
-                record.snapshot = Snapshot(image)
+                self.record(image, record[1], exposed=True)
             finally:
                 self.busy = busy
 
     def geometry_of(self, image: ImageLike) -> Geometry:
-        record = self._records.get(id(image))
-        if record is not None and record.snapshot is None:
-            return record.geometry
+        own = None
+        if record := self._records.get(id(image)):
+            _, geometry, own = record
+            if own is None:
+                return geometry
         snapshot = Snapshot(image)
-        if record is not None and record.snapshot and snapshot.equals(record.snapshot):
-            return record.geometry
-        record = _Record(image, self._recognise(image, snapshot), snapshot)
-        self._records[id(image)] = record
-        self._history.append(record)
-        return record.geometry
+        if own is None or not snapshot.equals(own):
+            geometry = self._checked(snapshot, own)
+            self._records[id(image)] = image, geometry, snapshot
+            self._snapshots.append((snapshot, geometry))
+        return geometry
 
-    def _recognise(self, image: ImageLike, snapshot: Snapshot) -> Geometry:
-        candidates = [(r, r.snapshot) for r in self._history if r.snapshot]
-        for record, earlier in reversed(candidates[-_CANDIDATES:]):
-            in_place = record is self._records.get(id(image)) and not is_blank(record.geometry)
-            if snapshot.is_aligned_with(earlier, in_place=in_place):
-                return record.geometry
+    def _checked(self, snapshot: Snapshot, own: Snapshot | None) -> Geometry:
+        for earlier, geometry in reversed(self._snapshots[-_CANDIDATES:]):
+            if snapshot.is_aligned_with(
+                earlier, in_place=earlier is own and not is_blank(geometry)
+            ):
+                return geometry
         # No map is served from this estimate, but a cache can be planned from it.
-        last = next(r.geometry for r in reversed(self._history) if not is_blank(r.geometry))
+        last = next(r[1] for r in reversed(self._records.values()) if not is_blank(r[1]))
         if last.size == snapshot.size:
             return last.mark_unsupported(CHANGED)
         return last.resized(snapshot.size).mark_unsupported(RESIZED)
@@ -111,7 +105,7 @@ def is_blank(geometry: Geometry) -> bool:
 def is_image(value: object) -> TypeGuard[ImageLike]:
     if isinstance(value, Image.Image):
         return 0 not in value.size
-    if isinstance(value, np.ndarray | Tensor):
+    if isinstance(value, (Tensor, np.ndarray)):
         shape = value.shape
         return 2 <= len(shape) <= 3 and 0 not in shape
     return False
@@ -138,32 +132,39 @@ def intercepted(function: Callable[_P, _R], handler: Callable[..., _R]) -> Calla
 
 
 def watched(
-    function: Callable[_P, _R], rule: Rule, accepts: Callable[[object], bool] = is_image
+    function: Callable[_P, _R],
+    rule: Rule,
+    accepts: Callable[[object], TypeGuard[ImageLike]] = is_image,
 ) -> Callable[_P, _R]:
     """A function of an image, whose result is recorded with the geometry that `rule` gives."""
 
-    def handler(
-        recorder: Recorder, function: Callable[..., _R], /, *args: object, **kwargs: object
-    ) -> _R:
-        if not args or not accepts(args[0]):
-            recorder.busy = False
+    @functools.wraps(function, updated=())
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        recorder = active.get()
+        if recorder is None or recorder.busy or not args or not accepts(image := args[0]):
             return function(*args, **kwargs)
-        image = cast(ImageLike, args[0])
-        before = recorder.geometry_of(image)
-        result = function(*args, **kwargs)
-        if is_image(result):
-            try:
-                after = rule(before, result, *args[1:], **kwargs)
-            except TypeError:  # arguments that the rule does not know
-                after = None
-            if result is image and after is not before:  # no geometric function works in place
-                return result
-            if after is not None and after.size == size_of(result):
-                # A Pillow image made from an array can share its memory.
-                recorder.record(result, after, exposed=not isinstance(image, Image.Image))
-        return result
+        recorder.busy = True
+        try:
+            before = recorder.geometry_of(image)
+            result = function(*args, **kwargs)
+            if is_image(result):
+                try:
+                    after = rule(before, result, *args[1:], **kwargs)
+                except TypeError:  # arguments that the rule does not know
+                    return result
+                # A function that returns its input has moved nothing, whatever the rule says.
+                if (
+                    after
+                    and after.size == size_of(result)
+                    and (result is not image or after is before)
+                ):
+                    # A Pillow image that is made from an array can share its memory.
+                    recorder.record(result, after, not isinstance(image, Image.Image))
+            return result
+        finally:
+            recorder.busy = False
 
-    return intercepted(function, handler)
+    return call
 
 
 def call_by_keyword(

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 from PIL import Image
-from torch import Tensor, bfloat16
+from torch import Tensor
 
 from ..pixels import ImageLike, is_channels_last
 
-_ROW_PAIRS, _COLUMN_PAIRS = 12, 24  # they cross in blocks of 2x2 pixels
+_ROW_PAIRS, _COLUMN_PAIRS = 8, 32  # they cross in blocks of 2x2 pixels
 _TOLERANCE = 1e-3  # of the range of values: a quarter of an 8-bit step
 _FEWEST_EDGES, _LEAST_SHARE = 4, 1 / 3  # that must be intact, across and down alike
 
@@ -16,19 +16,25 @@ _FEWEST_EDGES, _LEAST_SHARE = 4, 1 / 3  # that must be intact, across and down a
 class Snapshot:
     """A copy of evenly spaced pairs of rows."""
 
-    __slots__ = ("_rows", "size")
+    __slots__ = ("_array", "_rows", "size")
 
     def __init__(self, image: ImageLike) -> None:
-        if isinstance(image, Tensor):
-            array = (image.float() if image.dtype is bfloat16 else image).numpy(force=True)
-        else:
+        if not isinstance(image, Tensor):
             array = np.asarray(image)
+        else:
+            try:
+                array = image.numpy()
+            except (RuntimeError, TypeError):  # on another device, with gradients, or bfloat16
+                array = image.float().numpy(force=True)
         if array.ndim == 2:
             array = array[None]
         elif isinstance(image, Image.Image) or is_channels_last(image):
             array = array.transpose(2, 0, 1)
+        self._array = array
         self.size: tuple[int, int] = array.shape[1:]
-        self._rows = array[:, _pairs(self.size[0], _ROW_PAIRS)]
+        rows = _pairs(self.size[0], _ROW_PAIRS)
+        # `take` is quicker, but would first copy the whole of an array that is not contiguous.
+        self._rows = array.take(rows, 1) if array.flags.c_contiguous else array[:, rows]
 
     def equals(self, other: "Snapshot") -> bool:
         return self.size == other.size and self._rows.tobytes() == other._rows.tobytes()
@@ -41,6 +47,9 @@ class Snapshot:
         """
         if self.size != earlier.size:
             return False
+        same_memory = self._array.__array_interface__ == earlier._array.__array_interface__
+        if same_memory and self.equals(earlier):
+            return True
         new, old = self._blocks(), earlier._blocks()
         if len(new) != len(old):  # grey repeated in three channels, or alpha dropped
             new, old = new[:3], old[:3]

@@ -7,8 +7,10 @@ private, so each rule that moves pixels is tried against its kernel before it is
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import Context
 from functools import cache, partial
 from importlib import import_module
+from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -205,22 +207,24 @@ def _agrees(kernel: Function, rule: Rule, arguments: tuple[object, ...], on_pill
     plane = numbers.astype(np.float32)
     image = Image.fromarray(plane) if on_pillow else tv_tensors.Image(torch.from_numpy(plane))
     with contextlib.suppress(Exception):  # a changed kernel may raise anything
-        result = kernel(image, *arguments)
+        result = Context().run(kernel, image, *arguments)  # outside the recording
         geometry = rule(Geometry((14, 20)), result, *arguments)
         return bool(geometry and (geometry.look_up(numbers) == np.asarray(result)).mean() > 0.95)
     return False
-
-
-def _is_channels_first(image: object) -> bool:
-    return isinstance(image, Tensor) and is_image(image) and not is_channels_last(image)
 
 
 def _tried(
     kernel: Function, rule: Rule, arguments: tuple[object, ...], on_pillow: bool = False
 ) -> Function:
     agrees = cache(partial(_agrees, kernel, rule, arguments, on_pillow))
-    accepts = is_image if on_pillow else _is_channels_first
-    return watched(kernel, rule, lambda image: accepts(image) and agrees())
+
+    def accepts(image: object) -> TypeGuard[ImageLike]:
+        """The kernels take a tensor's last two axes for its height and width."""
+        if not is_image(image) or (isinstance(image, Tensor) and is_channels_last(image)):
+            return False
+        return agrees()
+
+    return watched(kernel, rule, accepts)
 
 
 @cache
