@@ -4,20 +4,21 @@ import contextlib
 import copy
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
+from torchvision.transforms.functional import pil_to_tensor
 
 from .adapters.protocols import Transform
 from .data import albumentations
 from .data.follow import follow
 from .data.geometry import Footprint, Size
 from .limits import MAX_CANVAS
-from .pixels import size_of
+from .pixels import ImageLike, size_of
 
 _MOST_VIEWS, _FEWEST_VIEWS = 256, 32
 _PIXEL_BUDGET = 200_000_000  # of source images: large photographs get fewer views
@@ -39,10 +40,13 @@ class _View(NamedTuple):
 def plan(transforms: Sequence[Transform], images: Sequence[Image.Image]) -> Plan | None:
     """The canvas and the range of areas that suit the transforms, run in order on these images.
 
-    The same arguments give the same plan, or None if no view shows the image. The transforms and
-    the global random generators are left as they were.
+    The same arguments give the same plan, or None if the transforms make no view of them. The
+    transforms and the global random generators are left as they were.
     """
-    views = _sample(transforms, images)
+    views: list[_View] = []
+    for convert in Image.Image.copy, np.array, pil_to_tensor:  # whichever the transforms take
+        with contextlib.suppress(Exception):  # a transform that is broken will say so in training
+            views = views or _sample(transforms, images, convert)
     if not views:
         return None
 
@@ -54,7 +58,8 @@ def plan(transforms: Sequence[Transform], images: Sequence[Image.Image]) -> Plan
     # The typical view gets one pixel of canvas for each of its own, and none gets stepped borders.
     sides = np.sqrt([math.prod(view.size) for view in views])
     areas = np.array([view.footprint.area for view in views])
-    size = max(np.median(sides / np.sqrt(areas)), np.median(sides), 0.8 * sides.max())
+    unpadded = sides / np.sqrt(np.maximum(areas, 1))
+    size = max(np.median(sides / np.sqrt(areas)), 0.8 * unpadded.max())
 
     # Random crops go somewhat below the smallest of a sample.
     smallest = areas.min() * (0.9 if np.ptp(areas) > 0.01 * areas.max() else 1)
@@ -63,14 +68,18 @@ def plan(transforms: Sequence[Transform], images: Sequence[Image.Image]) -> Plan
     return Plan(aspect, min(round(size), MAX_CANVAS), float(f"{min_crop:.3g}"))
 
 
-def _sample(transforms: Sequence[Transform], images: Sequence[Image.Image]) -> list[_View]:
+def _sample(
+    transforms: Sequence[Transform],
+    images: Sequence[Image.Image],
+    convert: Callable[[Image.Image], ImageLike],
+) -> list[_View]:
     """A step that cannot be followed is taken to move nothing, or else to resize."""
     views, pixels = [], 0
     with _seeded():
         with contextlib.suppress(Exception):  # some cannot be copied, and are used as they are
             transforms = _copies(transforms)
         for count, image in enumerate(islice(cycle(images), _MOST_VIEWS), 1):
-            geometry = follow(transforms, image.copy()).geometry
+            geometry = follow(transforms, convert(image)).geometry
             if (footprint := geometry.footprint()).area > 1e-6:
                 views.append(_View(size_of(image), geometry.size, footprint))
             pixels += image.width * image.height

@@ -1,5 +1,6 @@
 """The wrapper that gives each view of a dataset its superpixels."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -7,7 +8,7 @@ from torch.utils.data import Dataset
 
 from ..adapters.protocols import Columns, MapDataset, Transform
 from ..adapters.samples import Samples
-from ..errors import OcCaMixError
+from ..errors import OcCaMixError, UnreadableImageError
 from ..store.reader import CacheLike, CacheReader
 from .batch import Sample
 from .transform import SuperpixelTransform
@@ -64,8 +65,10 @@ class SuperpixelDataset(Dataset[Sample]):
         colour_only: Iterable[object] = (),
     ) -> None:
         self._samples = Samples(dataset, columns)
-        if transform is self._own_transform():
-            transform = None  # so that it goes when the dataset's is changed
+        if transform is not None and transform is self._own_transform():
+            with contextlib.suppress(UnreadableImageError, OSError):
+                if transform in self._samples.read(0)[2]:
+                    transform = None  # so that it goes when the dataset's is changed
         self._core = SuperpixelTransform(
             transform, cache, q_range=q_range, on_miss=on_miss, colour_only=colour_only
         )
@@ -81,7 +84,7 @@ class SuperpixelDataset(Dataset[Sample]):
         image, target, transforms = self._samples[index]
         given = self._core.transform
         if self._replaces_own:
-            transforms = ()
+            transforms = transforms[:-1]
         if given is not None and given not in transforms:
             transforms += (given,)
         view, superpixels, q = self._core._apply(

@@ -71,7 +71,7 @@ def suspects(transforms: Sequence[object]) -> list[str]:
         if id(value) in seen or isinstance(value, type):
             return []
         seen.add(id(value))
-        name = getattr(value, "__name__", type(value).__name__)
+        name = getattr(value, "__qualname__", type(value).__name__).rpartition(">.")[2]
         library = (getattr(value, "__module__", None) or "").partition(".")[0]
         if inner := [found for _, part in _items(_parts(value)) for found in search(part)]:
             return [f"Lambda({found})" for found in inner] if name == "Lambda" else inner

@@ -173,7 +173,7 @@ class SuperpixelTransform:
                 f"{cache.path.name} holds {cache.q_values[0]} to {cache.q_values[-1]}. "
                 + self._rebuild(cache),
             )
-        if math.prod(geometry.size) > _COARSEST**2 * math.prod(canvas):
+        if math.prod(geometry.size) > _COARSEST**2 * math.prod(canvas) * max(footprint.area, 1):
             self._warn(
                 _POOR_FIT,
                 f"Views of {geometry.size[0]}x{geometry.size[1]} pixels are served from a canvas "

@@ -325,6 +325,12 @@ def test_a_transform_changed_after_wrapping_takes_effect(built, folder):
     assert other[0].image == given_twice[0].image == theirs[0][0]
 
 
+def test_a_transform_attribute_that_the_dataset_never_runs_is_still_run(dataset, cache):
+    subset = Subset(dataset, [0])
+    subset.transform = T.Resize(48)
+    assert SuperpixelDataset(subset, cache, transform=subset.transform)[0].image.size == (48, 48)
+
+
 def test_the_datasets_attributes_are_passed_on(built, folder):
     theirs = ImageFolder(folder, T.Resize(48))
     wrapped = SuperpixelDataset(theirs, built)

@@ -168,7 +168,7 @@ def drawing():
 def test_flat_areas_are_no_evidence(make):
     for step in *SLY_ON_PILLOW[:2], *SLY_ON_PILLOW[3:6]:
         assert not is_followed(step, image=make())
-    assert is_followed(through_numpy(np.copy), T.ToTensor(), image=make())
+    assert is_followed(T.RandomRotation(9), T.ToTensor(), image=make())
 
 
 def draw_hole(image):
@@ -250,6 +250,13 @@ class Upend(A.HorizontalFlip):
 )
 def test_a_users_code_in_albumentations_is_not_trusted(step):
     assert follow([A.Compose([step])], picture()).geometry.unsupported
+
+
+def test_an_albumentations_step_can_be_declared():
+    step = Upend(p=1)
+    pipeline = A.Compose([A.OneOf([step], p=1)])
+    assert follow([pipeline], picture(), [Upend]).geometry == ((SIDE, SIDE), (), False, None, None)
+    assert pipeline[0][0] is step
 
 
 def test_the_libraries_are_restored_even_after_an_error():

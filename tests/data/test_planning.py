@@ -26,12 +26,18 @@ IMAGES = [photo(0, (80, 60)), photo(1, (60, 80))]
         ([T.Resize((64, 64)), T.RandomCrop(56)], "square", 64, (56 / 64) ** 2),
         ([T.Resize(120), T.RandomCrop((96, 32))], "keep", 139, 96 * 32 / (120 * 160)),
         ([T.RandomHorizontalFlip()], "keep", 69, 1),
-        ([T.Pad(10)], "keep", 83, 2 - 100 * 80 / (80 * 60)),
+        ([T.Pad(10)], "keep", 69, 2 - 100 * 80 / (80 * 60)),
         ([lambda x: x.effect_spread(9), T.Resize((40, 40))], "square", 40, 1),
+        ([T.ToPILImage(), T.Resize((40, 40))], "square", 40, 1),
+        ([T.ConvertImageDtype(torch.float32), T.Resize(30)], "keep", 35, 1),
     ],
 )
 def test_the_plan_of_a_transform(steps, aspect, size, min_crop):
     assert plan(steps, IMAGES) == (aspect, size, pytest.approx(min_crop, abs=0.002))
+
+
+def test_a_transform_that_gives_no_single_view_has_no_plan():
+    assert plan([T.FiveCrop(9)], IMAGES) is None
 
 
 def test_planning_repeats_and_draws_none_of_the_users_random_numbers():
