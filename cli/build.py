@@ -4,7 +4,7 @@ import contextlib
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, cast
+from typing import Annotated, Literal, cast
 
 import typer
 from typer import Option
@@ -13,9 +13,6 @@ import occamix_cache
 
 from .datasets import open_named
 from .numbers import parse_numbers
-
-if TYPE_CHECKING:
-    from occamix_cache.segment.levels import Aspect
 
 _NAMES = "cub, dogs, cifar100, cifar100-224, voc2005, folder, sample, or package.module:factory."
 
@@ -106,7 +103,7 @@ def build(
             q_range=q_range,
             q_values=None if q_values is None else parse_numbers("--q-values", [q_values]),
             levels=cast("int | Literal['all'] | None", most),  # build_cache checks these two
-            aspect=cast("Aspect | None", aspect),
+            aspect=cast("Literal['keep', 'square'] | None", aspect),
             size=size,
             min_crop=min_crop,
             compactness=compactness,

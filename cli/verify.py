@@ -19,14 +19,7 @@ def verify(
     Example:
       occamix-cache verify cub.h5 --root data
     """
-    from occamix_cache.store.reader import as_cache  # not at the top, to keep --help quick
-
-    opened = as_cache(cache)
-    photos = None
-    if dataset:
-        photos = open_named(dataset, root, split)
-    elif root:
-        photos = occamix_cache.open_source(opened.source, root, fingerprints=opened.fingerprints)
-    result = occamix_cache.verify_cache(opened, photos)
+    photos = open_named(dataset, root, split) if dataset else None
+    result = occamix_cache.verify_cache(cache, photos, root=root)
     print(result)
     raise typer.Exit(0 if result.ok else 1)

@@ -91,7 +91,8 @@ def _like_existing(given: Options, existing: Settings) -> Settings:
     stored = Options(**{name: getattr(existing, name, None) for name in Options._fields})
     settings = _checked(given.filled_from(stored._replace(q_values=None)))
     same_range = (settings.q_range, settings.min_crop) == (existing.q_range, existing.min_crop)
-    if same_range and given.q_values is None and given.levels is None:
+    same_count = given.levels is None or len(settings.q_values) == len(existing.q_values)
+    if same_range and same_count and given.q_values is None:
         return replace(settings, q_values=existing.q_values)
     return settings
 

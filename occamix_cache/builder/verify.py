@@ -1,11 +1,13 @@
 """Check a cache against its checksums, and against a dataset."""
 
 import contextlib
+import os
 from dataclasses import dataclass
 
 from ..adapters.protocols import Columns, MapDataset
 from ..adapters.samples import Samples
 from ..errors import UnreadableImageError
+from ..readers.catalogue import open_source
 from ..store.reader import CacheLike, as_cache
 from ..text import plural, printable
 from .progress import progress_bar
@@ -50,6 +52,7 @@ def verify_cache(
     cache: CacheLike,
     dataset: MapDataset | None = None,
     *,
+    root: str | os.PathLike[str] | None = None,
     columns: Columns | None = None,
     progress: bool = True,
 ) -> Verification:
@@ -58,6 +61,7 @@ def verify_cache(
     Args:
         cache: A `SuperpixelCache` or its path.
         dataset: If given, count how many of its images have an intact row.
+        root: In place of `dataset`, the folder of the built-in dataset that the cache remembers.
         columns: The keys or positions of a row's image and target, as for `build_cache`.
         progress: Show progress on stderr.
 
@@ -74,6 +78,8 @@ def verify_cache(
         (True, 10)
     """
     cache = as_cache(cache)
+    if dataset is None and root is not None:
+        dataset = open_source(cache.source, root, fingerprints=cache.fingerprints)
     damaged = {row: cache.keys[row] for row in cache.damaged_rows()}
     totals = len(cache), len(cache) * len(cache.q_values)
     if dataset is None:

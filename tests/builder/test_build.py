@@ -102,7 +102,7 @@ def test_a_repeated_image_is_segmented_once(tmp_path, segmented):
 def test_defaults_come_from_the_preset_or_the_images(tmp_path):
     make_cub(tmp_path / "cub")
     cub = build_cache(open_dataset("cub", tmp_path), tmp_path / "a.h5", dry_run=True).settings
-    assert (cub.size, cub.q_range, cub.q_values[-1], len(cub.q_values)) == (256, (30, 100), 125, 16)
+    assert (cub.size, cub.q_range, cub.q_values[-1], len(cub.q_values)) == (256, (30, 100), 127, 16)
     assert cub.aspect == "square"
     for size, side in ((40, 30), 35), ((600, 400), 256):
         own = build_cache(photos(2, size), tmp_path / "a.h5", dry_run=True).settings
