@@ -317,7 +317,7 @@ class Augmenting:
         ([], {}, "empty"),
         ("photos/", {}, "map-style"),
         (iter(photos(1)), {}, "map-style"),
-        (photos(1), {"q_range": (100, 30)}, "Give 30 then 100"),
+        (photos(1), {"q_range": (100, 30)}, r"Give q_range=\(30, 100"),
         (photos(1), {"q_range": (0, 30)}, "from 1 to"),
         (photos(1), {"q_range": (30, 10**9)}, "to 5,000"),
         (photos(1), {"size": 10**5}, "to 2,048"),

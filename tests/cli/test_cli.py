@@ -85,7 +85,7 @@ def test_values_of_q_are_stored_as_given(command, tmp_path):
         ("build --dataset cub --root .", "found only photos, photos.h5"),
         ("build --dataset birds", "folder"),
         ("build --dataset nowhere:make", "No module named 'nowhere'"),
-        ("build --dataset sample --q-range 100 30", "Give 30 then 100"),
+        ("build --dataset sample --q-range 100 30", "Give --q-range 30 100"),
         ("build --dataset sample --q-range -5 30", "found -5"),
         ("build --dataset sample --q-values 30;50", "such as 30,50,100"),
         ("build --dataset sample --output photos", "is a folder"),
