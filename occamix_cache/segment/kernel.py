@@ -10,14 +10,18 @@ from .kmeans import cluster
 from .simd import ALIGNMENT, align
 from .tiles import BLOCK_AREA, BLOCK_SIDE, to_tiles
 
+_MOST_SPARE = 32 << 20  # bytes; glibc never keeps a larger allocation
+
 
 def segment(image: np.ndarray, grids: list[Grid], compactness: float, out: np.ndarray) -> None:
     """Write the superpixels of `image`, (H, W, 3) bytes, to `out`, (len(grids), H, W)."""
     height, width, _ = image.shape
     padded_area = -(-height // BLOCK_SIDE) * -(-width // BLOCK_SIDE) * BLOCK_AREA
-    # A label and three colours a pixel. As one NumPy array they cost far fewer page faults than as
-    # two of Numba's: malloc keeps one large block for the next call, and NumPy asks for huge pages.
-    memory = np.empty(4 * padded_area + ALIGNMENT, np.float32)
+    # A label and three colours a pixel. Page faults on fresh memory would slow every call. glibc
+    # keeps freed memory up to twice its largest allocation, so this one is made larger than the
+    # call's other arrays together. The spare part is never touched.
+    needed, spare = 4 * padded_area + ALIGNMENT, min(out.nbytes, _MOST_SPARE) // 4
+    memory = np.empty(needed + spare, np.float32)[:needed]
     _compiled_segment(image, np.array(grids, np.int64), compactness, memory, out)
 
 
