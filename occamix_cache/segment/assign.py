@@ -11,8 +11,9 @@ from .simd import (
     Vector,
     aligned,
     bits,
-    filled,
     fma,
+    full,
+    full_like,
     item,
     load,
     lowest_bit,
@@ -46,7 +47,7 @@ def offset_table() -> np.ndarray:
             byte = (2 << last) - (1 << first)
             for line in range(SIDE):
                 offset = line - HALF_TILE if first <= line <= last else np.nan
-                store(table, byte * AREA + line * SIDE, filled(load(table, 0, SIDE), offset))
+                store(table, byte * AREA + line * SIDE, full(SIDE, offset, np.float32))
                 store(table, _ACROSS + byte * SIDE + line, offset)
     return table
 
@@ -66,14 +67,14 @@ def assign(
 
     The lowest score wins, and on a tie the earlier cluster. A pixel in no window keeps its label.
     """
-    store(moves.changed, 0, filled(load(moves.changed, 0, TILE_ROWS), 0))
+    store(moves.changed, 0, full(TILE_ROWS, 0, np.uint8))
     while stale_tiles:
         tile = lowest_bit(stale_tiles)
         stale_tiles &= stale_tiles - 1
         for place in range(0, AREA, _LANES):
             pixel = tile * AREA + place
             winners = load(labels, block * BLOCK_AREA + pixel, _LANES)
-            best = filled(load(offsets, 0, _LANES), np.inf)
+            best = full(_LANES, np.inf, np.float32)
             word = 0
             while word * WORD < near_count:
                 mask = item(found.by_tile, word * TILES + tile)
@@ -87,9 +88,9 @@ def assign(
                 word += 1
 
             current = item(found.current, tile)
-            if current != NO_CENTRE:  # it scores 0
-                to_beat = where(winners < current, _TINY, filled(best, 0))
-                winners = where(best < to_beat, winners, filled(winners, current))
+            if current != NO_CENTRE:  # it scores 0, which only an earlier cluster may equal
+                to_beat = where(winners < current, _TINY, full_like(best, 0))
+                winners = where(best < to_beat, winners, full_like(winners, current))
 
             old = load(labels, block * BLOCK_AREA + pixel, _LANES)
             store(labels, block * BLOCK_AREA + pixel, winners)

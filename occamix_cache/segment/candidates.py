@@ -16,7 +16,21 @@ import numpy as np
 from ..jit import compiled, inlined
 from .centres import COLUMN, FIELDS, ROW
 from .grids import Grid
-from .simd import WORD, Vector, aligned, bits, filled, fma, item, load, magnitude, store, where
+from .simd import (
+    SPARE,
+    WORD,
+    Vector,
+    aligned,
+    bits,
+    fma,
+    full,
+    full_like,
+    item,
+    load,
+    magnitude,
+    store,
+    where,
+)
 from .tiles import AREA, BLOCK_SIDE, BOXES, HALF_TILE, RADII, SIDE, TILES, A, B, L, Tiles, X, Y
 from .windows import span_table
 
@@ -45,7 +59,7 @@ class Candidates(NamedTuple):
 def empty_candidates(grid: Grid) -> Candidates:
     clusters = grid.rows * grid.columns
     return Candidates(
-        aligned(clusters + 8, np.int32),
+        aligned(clusters + SPARE, np.int32),
         aligned(TILES, np.int32),
         aligned((clusters + 1) * TERMS, np.float32),
         aligned(2 * clusters, np.uint32),
@@ -76,13 +90,15 @@ def find_candidates(
 
     for index in range(near_count):
         at = item(found.near, index) * FIELDS
-        base = filled(slack, -0.0)
+        base = full(TILES, 0, np.float32)
+        # Written out, since LLVM leaves a loop of this size rolled, and its vectors in memory.
         light, base = _along(current[L], middle[L], item(centres, at + L), weight, base)
         a, base = _along(current[A], middle[A], item(centres, at + A), weight, base)
         b, base = _along(current[B], middle[B], item(centres, at + B), weight, base)
         y, base = _along(current[Y], middle[Y], item(centres, at + Y), 1, base)
         x, base = _along(current[X], middle[X], item(centres, at + X), 1, base)
-        terms, spread = (light, a, b, y, x, base), slack
+        terms = light, a, b, y, x, base
+        spread = slack  # the most that the score can fall below its base within the box
         for axis in range(X + 1):
             spread = fma(magnitude(terms[axis]), radii[axis] * _WIDER, spread)
         for term in range(BASE + 1):
@@ -90,11 +106,11 @@ def find_candidates(
 
         rows = item(found.row_spans, int(item(centres, at + ROW)) - top + grid.reach_y)
         columns = item(found.column_spans, int(item(centres, at + COLUMN)) - left + grid.reach_x)
-        store(found.windows, 2 * index, rows)
+        store(found.windows, 2 * index, rows)  # the low 32 bits
         store(found.windows, 2 * index + 1, columns)
         store(found.by_centre, index, bits(base < spread) & (rows & columns) >> BLOCK_SIDE)
 
-    store(found.by_centre, near_count, filled(load(found.by_centre, 0, WORD), 0))
+    store(found.by_centre, near_count, full(WORD, 0, np.int16))
     for word in range(-(-near_count // WORD)):
         masks = load(found.by_centre, word * WORD, WORD)
         for tile in range(TILES - 1, -1, -1):  # doubling brings each bit to the sign in turn
@@ -136,8 +152,8 @@ def _find_current(
     far_x = magnitude(load(table, COLUMN * TILES, TILES) - middle[X]) + HALF_TILE
     covers = (far_y <= grid.reach_y) & (far_x <= grid.reach_x)
     clusters = load(found.current, 0, TILES)
-    store(found.current, 0, where(covers, clusters, filled(clusters, NO_CENTRE)))
-    return _load_coordinates(table, 0), where(covers, 0, filled(far_y, np.inf))
+    store(found.current, 0, where(covers, clusters, full_like(clusters, NO_CENTRE)))
+    return _load_coordinates(table, 0), where(covers, 0, full_like(far_y, np.inf))
 
 
 @inlined

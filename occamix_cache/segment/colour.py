@@ -10,8 +10,8 @@ _TO_XYZ = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 ) / np.array([[0.95047], [1.0], [1.08883]])
 _LANES = 32
-# A float32's bits are nearly linear in its logarithm, so these less a third of x's bits are the
-# bits of x ** (-1 / 3), to within 4%.
+# A float32's bits are nearly linear in its logarithm, so subtracting a third of x's bits from this
+# gives the bits of x ** (-1 / 3), to within 4%.
 _INVERSE_CUBE_ROOT_BITS = 0x54A2_3000
 
 
@@ -65,8 +65,10 @@ def _cube_root(x: Vector) -> Vector:
     logarithm = convert(reinterpret(single, np.int32), np.float32)
     guess = convert(fma(logarithm, -1 / 3, _INVERSE_CUBE_ROOT_BITS), np.int32)
     inverse = _newton_step(_newton_step(reinterpret(guess, np.float32), single), single)
-    inverse = _newton_step(convert(inverse, np.float64), x)
-    return x * inverse * inverse
+    # That has five digits. One step on the root itself, in float64, doubles them.
+    squared = inverse * inverse
+    root = convert(single * squared, np.float64)
+    return fma(fma(root * root, root, x * -1), convert(squared * (-1 / 3), np.float64), root)
 
 
 @inlined

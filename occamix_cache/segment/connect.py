@@ -9,7 +9,7 @@ import numpy as np
 
 from ..jit import compiled, inlined
 from .regions import BORDER, Regions, find_regions
-from .simd import WORD, convert, filled, item, load, select, store
+from .simd import WORD, convert, full, item, load, select, store
 from .tiles import AREA, SIDE, Tiles, locate
 
 _LANES = 32
@@ -130,10 +130,11 @@ def _find_neighbours(
         store(marks, start, item(marks, start) | 1)
         size += (item(regions.sizes, region) < smallest) & (item(raster, start) != BORDER)
     while visited < size:
-        centre = item(queue, visited)
+        pixel = item(queue, visited)
         visited += 1
-        unqueued, earlier = item(marks, centre) - 1, _NONE
-        pixels = _around(centre, stride)
+        unqueued, earlier = item(marks, pixel) - 1, _NONE
+        pixels = _around(pixel, stride)
+        # All four are read first, so that no load waits on one of the stores below.
         around = (
             item(marks, pixels[0]),
             item(marks, pixels[1]),
@@ -163,7 +164,7 @@ def _paint(raster: np.ndarray, regions: Regions, values: np.ndarray) -> None:
     """Give each pixel its region's value. A run overshoots its end, and the next covers that."""
     for run in range(regions.of_run.size):
         pixel, end = item(regions.run_starts, run), item(regions.run_starts, run + 1)
-        value = filled(load(raster, 0, _LANES), item(values, item(regions.of_run, run)))
+        value = full(_LANES, item(values, item(regions.of_run, run)), raster.dtype)
         store(raster, pixel, value)
         while pixel + _LANES < end:
             pixel += _LANES

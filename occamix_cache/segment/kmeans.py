@@ -1,4 +1,8 @@
-"""SLIC's k-means over colour and position, a block of tiles at a time."""
+"""SLIC's k-means over colour and position, a block of tiles at a time.
+
+The squared distance from a pixel to a centre is `dy^2 + dx^2 + step^2 * (dL^2 + da^2 + db^2)`,
+where `step` is the seed grid's longer step, and the colours are already divided by the compactness.
+"""
 
 import numpy as np
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..jit import compiled, inlined
 from .centres import BANKS, COUNT, FIELDS, SUMS
 from .simd import (
+    SPARE,
     WORD,
     aligned,
     append_byte,
@@ -43,8 +44,8 @@ def empty_moves() -> Moves:
     return Moves(
         aligned(TILE_ROWS, np.uint8),
         aligned(BLOCK_AREA, np.int32),
-        aligned(TILE_ROWS + 8, np.int32),
-        aligned(BLOCK_AREA + 8, np.int32),
+        aligned(TILE_ROWS + SPARE, np.int32),
+        aligned(BLOCK_AREA + SPARE, np.int32),
         aligned(TILES * FIELDS, np.float32),
     )
 

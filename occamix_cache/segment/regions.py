@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import compiled, inlined
-from .simd import WORD, append_set_bits, bits, count_bits, item, load, select, split, store
+from .simd import SPARE, WORD, append_set_bits, bits, count_bits, item, load, select, split, store
 
 BORDER = 0  # the value all round the image, with one such pixel between each row and the next
 
@@ -48,7 +48,7 @@ def find_regions(raster: np.ndarray, stride: int, end: int) -> Regions:
 @compiled
 def _set_bits(words: np.ndarray, total: int, base: int) -> np.ndarray:
     """`base` plus the position of each of the `total` set bits."""
-    positions, count = np.empty(total + 8, np.int32), 0
+    positions, count = np.empty(total + SPARE, np.int32), 0
     for word in range(words.size):
         count = append_set_bits(positions, count, item(words, word), base + word * WORD)
     return positions[:total]

@@ -2,6 +2,8 @@
 
 A vector lives in registers. Arithmetic and comparisons work lane by lane, and a scalar on the
 right of an operator stands for every lane. Offsets count items from an array's start, unchecked.
+
+To call an `@intrinsic`, leave out its first parameter. Its body runs at compile time, on types.
 """
 
 import operator
@@ -24,6 +26,7 @@ from ..jit import compiled, inlined
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_AVX512 = "+avx512f" in _FEATURES
 ALIGNMENT = 64  # the bytes of a cache line
+SPARE = 8  # the items that `append_set_bits` may write past those that it keeps
 WORD = 64  # the most lanes whose mask fits one integer
 
 Values = Sequence[Value]
@@ -154,9 +157,20 @@ def pack(_: Context, items: Type) -> Intrinsic:
     return vector(items), generate
 
 
+@intrinsic(prefer_literal=True)
+def full(_: Context, lanes: IntegerLiteral, value: Type, dtype: types.DTypeSpec) -> Intrinsic:
+    """Like `numpy.full`; `lanes` is a constant."""
+    vector = Vector(dtype.dtype, lanes.literal_value)
+
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
+        return _as_vector(context, builder, args[1], call.args[1], vector)
+
+    return vector(lanes, value, dtype), generate
+
+
 @intrinsic
-def filled(_: Context, like: Vector, value: Type) -> Intrinsic:
-    """A vector of the same kind as `like`, with `value` in every lane."""
+def full_like(_: Context, like: Vector, value: Type) -> Intrinsic:
+    """Like `numpy.full_like`."""
     return _lanewise(like, like, (like, value), lambda builder, _, lanes: lanes)
 
 
@@ -285,7 +299,7 @@ def append_set_bits(found: np.ndarray, count: int, mask: int, base: int) -> int:
     """Append `base` plus each set bit's position to `found[:count]`; return the new count.
 
     Work gathered this way runs as one long loop, which costs far less than many short loops of
-    unpredictable length. `found` needs room for eight items more than it keeps.
+    unpredictable length. `found` needs room for SPARE items more than it keeps.
     """
     for first in range(0, 64, 8):
         count = append_byte(found, count, mask >> first & 255, base + first)

@@ -13,7 +13,10 @@ _TOP_TILES, _LEFT_TILES = 0b0000_0000_0000_1111, 0b0001_0001_0001_0001
 
 @compiled
 def index_windows(centres: np.ndarray, field: int, reach: int, blocks: int) -> np.ndarray:
-    """For each row (or column) of blocks, the set of centres whose windows meet it, as bits."""
+    """For each row (or column) of blocks, the centres whose windows meet it, a bit to each.
+
+    `field` is ROW or COLUMN, and `blocks` is how many there are along it.
+    """
     count = centres.size // FIELDS
     words = -(-count // WORD)
     middles = np.empty(words * WORD, np.float32)

@@ -5,7 +5,7 @@ from helpers import bundled, photo
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from skimage import segmentation
+from skimage import measure, segmentation
 from skimage.util import regular_grid
 
 from occamix_cache import OcCaMixError, slic
@@ -80,6 +80,23 @@ def test_seed_grids_are_scikit_images(height, width, q, shift):
     for shape in (height, width), (width, height):
         grid, (_, y, x) = seed_grid(*shape, q), regular_grid((1, *shape), q)
         assert grid[:4] == (y.start or 0, x.start or 0, y.step or 1, x.step or 1)
+
+
+@pytest.mark.parametrize("height", [1, 2, 3, 4, 5, 8, 30, 111, 176])
+def test_no_shape_can_pass_the_limit_on_labels(height):
+    """Superpixels are at least half the mean size. Rounding matters most where that is tiny."""
+    for width in range(1, min(MAX_SLIC_SIDE, 20 * MAX_Q // height), 13):
+        grid = seed_grid(height, width, MAX_Q)
+        smallest = max(1, int(0.5 * height * width / (grid.rows * grid.columns)))
+        assert height * width // smallest < LABEL_LIMIT
+
+
+def test_regions_that_are_too_large_are_cut_as_scikit_image_cuts_them():
+    image = np.random.default_rng(0).integers(0, 256, (90, 90, 3), np.uint8)
+    image[20:64, 20:64] = 0  # one cluster takes it all
+    clusters = segmentation.slic(image, 16, 0.5, enforce_connectivity=False)
+    assert np.bincount(measure.label(clusters, connectivity=1).ravel()).max() > 3 * 90 * 90 / 16
+    assert np.array_equal(slic(image, [16], compactness=0.5), reference(image, [16], 0.5))
 
 
 def test_views_of_arrays_and_the_other_backend():
