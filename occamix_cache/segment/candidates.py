@@ -123,8 +123,8 @@ def _along(
     current: Vector, middle: Vector, centre: float, weight: float, base: Vector
 ) -> tuple[Vector, Vector]:
     """The slope along one coordinate, and `base` plus that coordinate's part of it."""
-    gap: Vector = current - centre
-    slope: Vector = gap * weight
+    gap = current - centre
+    slope = gap * weight
     return slope, fma(slope, fma(gap, 0.5, middle - current), base)
 
 

@@ -8,6 +8,7 @@ To call an `@intrinsic`, leave out its first parameter. Its body runs at compile
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from llvmlite import ir
@@ -51,6 +52,11 @@ class Vector(Type):
     def __init__(self, dtype: Type, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(name=f"Vector({dtype}, {lanes})")
+
+    if TYPE_CHECKING:  # `_define` gives the operators to Numba
+
+        def __sub__(self, other: "Vector | float") -> "Vector": ...
+        def __mul__(self, other: "Vector | float") -> "Vector": ...
 
 
 @register_model(Vector)
