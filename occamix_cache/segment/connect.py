@@ -77,7 +77,10 @@ def _cut_large(
 
     Pieces get negative values: a new one if they are full, and otherwise minus their cluster.
     """
-    if regions.sizes.max() <= largest:
+    size = 0
+    for region in range(regions.sizes.size):  # Numba's `ndarray.max` would import SciPy on loading
+        size = max(size, item(regions.sizes, region))
+    if size <= largest:
         return False
     queue, unused = np.empty(largest, np.int32), clusters + 1
     for run in range(regions.of_run.size):
