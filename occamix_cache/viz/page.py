@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import deflate
 import numpy as np
+from isal import isal_zlib
 from jinja2 import Environment, PackageLoader
 from PIL import Image
 
@@ -31,7 +31,6 @@ MAX_IMAGES = 2000
 _MAX_BARS = 40
 _SHARP_UP_TO = 96  # px; such images are stored without loss, and enlarged without smoothing
 _STILL_SIDE = 512  # px, of the picture that shows when scripts are off
-_DEFLATE_LEVEL = 1
 
 
 def render_page(
@@ -144,7 +143,7 @@ def _image_data(cache: CacheReader, entry: Entry, levels: list[int]) -> dict[str
         "height": height,
         "width": width,
         "counts": cache.counts[entry.row, levels].tolist(),
-        "maps": [_base64(deflate.zlib_compress(labels, _DEFLATE_LEVEL)) for labels in maps],
+        "maps": [_base64(isal_zlib.compress(labels.data)) for labels in maps],
     }
 
 
@@ -195,5 +194,5 @@ def data_url(image: Image.Image, kind: str) -> str:
     return f"data:image/{kind};base64,{_base64(file.getvalue())}"
 
 
-def _base64(data: bytes | bytearray) -> str:
+def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
