@@ -59,8 +59,8 @@ class Previewer:
         config = getattr(model, "pretrained_cfg", None) or {}
         self.name = str(config.get("architecture", type(model).__name__))
         self._parameter = next(model.parameters(), torch.empty(0))
-        self._mean = _per_channel("mean", mean or config.get("mean", IMAGENET[0]))
-        self._std = _per_channel("std", std or config.get("std", IMAGENET[1]))
+        self._mean = _per_channel("mean", config.get("mean", IMAGENET[0]) if mean is None else mean)
+        self._std = _per_channel("std", config.get("std", IMAGENET[1]) if std is None else std)
 
         if input_size is None:
             input_size = config.get("input_size", (3, 224, 224))[-1]

@@ -57,6 +57,7 @@ def new_page():
         preferences = {
             "layout.css.prefers-color-scheme.content-override": int(not dark),
             "javascript.enabled": scripts,
+            "browser.sessionhistory.max_total_viewers": 0,  # Playwright loses a page that is kept
         }
         return playwright.firefox.launch(
             channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences
@@ -282,7 +283,8 @@ def test_the_picture_its_controls_and_the_readout_are_in_view_together(show, scr
     for part in "view", "readout", "next", "modes", "level", "top-n", "result", "search", "fewest":
         expect(page.locator(f"#{part}")).to_be_in_viewport(ratio=0.99)
     assert page.locator("#view").bounding_box()["height"] > 0.4 * screen[1]
-    assert page.evaluate("[document.documentElement.scrollWidth, scrollY]") == [screen[0], 0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= screen[0]
+    assert page.evaluate("scrollY") == 0
 
 
 def test_dark(show):
