@@ -18,4 +18,4 @@ class CacheMissError(OcCaMixError):
 
 
 class CacheMissWarning(UserWarning):
-    """A view cannot be served from the cache and is segmented live."""
+    """A view is segmented live as the cache cannot serve it, or the cache fits it poorly."""

@@ -93,7 +93,7 @@ def _copies(transforms: Sequence[Transform]) -> Sequence[Transform]:
     copied: dict[int, object] = {}
     transforms = copy.deepcopy(transforms, copied)
     for part in list(copied.values()):
-        if albumentations.is_pipeline(type(part)) and hasattr(part, "set_random_seed"):
+        if albumentations.is_pipeline(part) and hasattr(part, "set_random_seed"):
             part.set_random_seed(0)
     return transforms
 

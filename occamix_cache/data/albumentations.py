@@ -30,21 +30,23 @@ _RESIZES = ("LongestMaxSize", "RandomScale", "Resize", "SmallestMaxSize")
 _UNSUPPORTED = ("Lambda", "Morphological", "Mosaic", "OverlayElements")
 
 
-@cache
-def is_pipeline(kind: type) -> bool:
-    return _library_class(kind) is not None
+def is_pipeline(transform: object) -> bool:
+    """Whether this is one of Albumentations' steps or compositions, which take `image=`."""
+    return bool(_library_class(transform))
 
 
-@cache
-def _library_class(kind: type) -> str | None:
-    own = (base for base in kind.__mro__ if base.__module__.startswith("albumentations."))
-    return next((base.__name__ for base in own), None)
+def _library_class(step: object) -> str:
+    """The name of the step's nearest class in Albumentations, or ""."""
+    for base in step.__class__.__mro__:
+        if base.__module__.startswith("albumentations."):
+            return base.__name__
+    return ""
 
 
 def _rule(
     step: _Step, params: _Parameters, geometry: Geometry, result: ImageLike
 ) -> Geometry | None:
-    name, size = _library_class(type(step)), size_of(result)
+    name, size = _library_class(step), size_of(result)
     if name == "Normalize" and step.normalization == "standard":
         return normalised(geometry, result, step.mean, step.std)
     if name == "ToTensorV2" or "mask" not in step.targets:
@@ -66,7 +68,7 @@ def _replayed(step: _Step, params: _Parameters, geometry: Geometry) -> Geometry 
     if count > _MOST_PIXELS or not is_from(step.apply_to_mask, "albumentations", "albucore"):
         return None
     step = copy.copy(step)
-    resizes = _library_class(type(step)) in ("CropAndPad", "RandomSizedBBoxSafeCrop")
+    resizes = _library_class(step) in ("CropAndPad", "RandomSizedBBoxSafeCrop")
     step.mask_interpolation = _NEAREST_EXACT if resizes else _NEAREST
     numbers = np.arange(_FIRST_NUMBER, _FIRST_NUMBER + count, dtype=np.float32)
     moved = step.apply_to_mask(numbers.reshape(geometry.size), **params)
@@ -84,7 +86,7 @@ def _watching(apply_with_params: Callable[..., dict[str, object]]) -> Callable[.
             active.get() is None
             or not is_from(function, "albumentations", "albucore")
             or getattr(function, "__self__", None) is not step
-            or _library_class(type(step)) in _UNSUPPORTED
+            or _library_class(step) in _UNSUPPORTED
         ):
             return apply(**data)
         return call_by_keyword(apply, partial(_rule, step, params), data)

@@ -44,7 +44,7 @@ def follow(
     try:
         with _watching:
             for transform in transforms:
-                if not albumentations.is_pipeline(transform.__class__):
+                if not albumentations.is_pipeline(transform):
                     image = transform(image)
                 else:
                     array = image if isinstance(image, np.ndarray) else _to_array(image)

@@ -27,7 +27,8 @@ from .snapshot import Snapshot
 # It gives the result's geometry, or None if it cannot.
 Rule = Callable[..., Geometry | None]
 Function = Callable[..., object]
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 CHANGED = "changes pixels in a way that is not recorded"
 RESIZED = "changes the image's size in a way that is not recorded"

@@ -113,7 +113,7 @@ def _explains(new: np.ndarray, old: np.ndarray, differs: np.ndarray, fewest_edge
         return True
     inner = new[:, :, changed.all(0)]
     if inner.shape[2] < 3:  # too few to tell noise from a picture, so the change must be small
-        return np.count_nonzero(intact) > 0.9 * intact.size
+        return bool(intact.mean() > 0.9)
     # In noise, neighbours differ by 1.4 times the mean deviation, and in a picture by far less.
     deviation = np.abs(inner - inner.mean((1, 2), keepdims=True)).mean()
     return bool(np.abs(inner[:, 1:3] - inner[:, :1]).mean() > deviation)

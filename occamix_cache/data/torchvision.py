@@ -6,11 +6,11 @@ private, so each rule that moves pixels is tried against its kernel before it is
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import Context
 from functools import cache, partial
 from importlib import import_module
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import numpy as np
 import torch
@@ -79,7 +79,7 @@ def _pad(
     padding_mode: str = "constant",
 ) -> Geometry:
     left, top = (*padding, *padding)[:2] if isinstance(padding, tuple | list) else (padding,) * 2
-    return geometry.cropped(-top, -left, size_of(result), padding_mode)  # type: ignore[operator]
+    return geometry.cropped(-top, -left, size_of(result), padding_mode)
 
 
 def _hflip(geometry: Geometry, result: Tensor) -> Geometry:
@@ -153,10 +153,10 @@ def _perspective(
     coefficients: Sequence[float] | None = None,
 ) -> Geometry:
     if coefficients is None:
-        equations = []
+        equations: list[tuple[float, ...]] = []
         for (x, y), (u, v) in zip(endpoints, startpoints, strict=True):
             equations += (x, y, 1, 0, 0, 0, -u * x, -u * y), (0, 0, 0, x, y, 1, -v * x, -v * y)
-        coefficients = np.linalg.solve(equations, np.ravel(startpoints)).tolist()
+        coefficients = np.linalg.solve(np.array(equations), np.ravel(startpoints)).tolist()
     return _homography(geometry, result, coefficients)
 
 
@@ -238,11 +238,11 @@ def _watched_kernel(name: str, kernel: Function, kind: type) -> Function:
     return kernel
 
 
-def _with_watched_kernels(get_kernel: Callable[..., Function]) -> Function:
+def _with_watched_kernels(get_kernel: Function) -> Function:
     """v2 looks a kernel up at each call, by the public function and the type of the image."""
 
     def get_watched(functional: Function, input_type: type, **options: object) -> Function:
-        kernel = get_kernel(functional, input_type, **options)
+        kernel = cast(Function, get_kernel(functional, input_type, **options))
         if kernel.__name__ == "<lambda>":  # made afresh for a type that has no kernel
             return kernel
         return _watched_kernel(functional.__name__, kernel, input_type)

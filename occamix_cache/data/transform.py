@@ -128,7 +128,7 @@ class SuperpixelTransform:
         self, transforms: Sequence[Transform], image: ImageLike, name: Callable[[], str]
     ) -> tuple[ImageLike, torch.Tensor, int]:
         cache = self.cache
-        takes_array = transforms and albumentations.is_pipeline(transforms[0].__class__)
+        takes_array = transforms and albumentations.is_pipeline(transforms[0])
         if takes_array and isinstance(image, Image.Image) and image.mode == "RGB":
             image = np.array(image)  # once, for both the fingerprint and the pipeline
         row = None if cache is None else cache.find(image)  # before a step works in place
