@@ -21,7 +21,7 @@ from .recorder import Recorder, active, is_image, unmoved, watched
 from .steps import declaring
 
 _watching = Patches(lambda: (*pillow.PATCHES, *torchvision.PATCHES, *albumentations.patches()))
-_to_array = watched(np.array, unmoved)
+_to_array: Transform = watched(np.array, unmoved)
 
 
 class Followed(NamedTuple):

@@ -8,7 +8,17 @@ from PIL import Image, ImageFilter
 from ..pixels import size_of
 from .geometry import Geometry
 from .patches import Patch, Wrap
-from .recorder import Recorder, Rule, active, blank, intercepted, is_blank, unmoved, watched
+from .recorder import (
+    Recorder,
+    Rule,
+    active,
+    blank,
+    intercepted,
+    is_blank,
+    is_image,
+    unmoved,
+    watched,
+)
 
 _Box = Sequence[float]  # left, top, right, bottom
 
@@ -85,7 +95,8 @@ def _new(
     recorder: Recorder, new: Callable[..., Image.Image], /, *args: object, **kwargs: object
 ) -> Image.Image:
     image = new(*args, **kwargs)
-    recorder.record(image, blank(size_of(image)))
+    if 0 not in image.size:
+        recorder.record(image, blank(size_of(image)))
     return image
 
 
@@ -132,7 +143,7 @@ def _paste(
     mask: Image.Image | None = None,
 ) -> None:
     """An image pasted on a blank one is padded. Any other paste is left to be checked."""
-    if isinstance(im, Image.Image) and is_blank(recorder.geometry_of(target)):
+    if is_image(im) and is_image(target) and is_blank(recorder.geometry_of(target)):
         geometry, size = recorder.geometry_of(im), size_of(target)
         paste(target, im, box, mask)
         left, top = (0, 0) if box is None or isinstance(box, Image.Image) else box[:2]

@@ -152,7 +152,7 @@ def watched(
                 try:
                     after = rule(before, result, *args[1:], **kwargs)
                 except TypeError:  # arguments that the rule does not know
-                    return result
+                    after = None
                 # A function that returns its input has moved nothing, whatever the rule says.
                 if (
                     after
