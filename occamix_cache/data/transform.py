@@ -205,7 +205,7 @@ class SuperpixelTransform:
     def _warn(self, cause: str, message: str) -> None:
         if cause == _POOR_FIT:  # a rare extreme view is no reason to build again
             self._poor_views += 1
-            if self._poor_views < _POOR_SHARE * self._views:
+            if self._poor_views < max(min(self._views, 3), _POOR_SHARE * self._views):
                 return
         self._tally.warn_once(cause, message)
 
