@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from ..errors import OcCaMixError
 from .class_token import NoClassTokenError
-from .frozen import Forward, FrozenModel
+from .frozen import Forward, FrozenModel, first_twice
 from .layers import FeatureLayers, Method, find_classifier, find_layers, single_cell_error, width_of
 from .maps import AttentionPass
 from .targets import class_numbers
@@ -70,8 +70,8 @@ class ModelAttention:
             calls, images.shape[2:], self._features, classifier, self._classifier is not None
         )
         try:  # a head may refuse cells in place of images, and attention layers may be hidden
-            trial = AttentionPass(self._model, layers, images[[0, 0]], None)
-            trial.run(None if targets is None else targets[[0, 0]])
+            trial = AttentionPass(self._model, layers, first_twice(images), None)
+            trial.run(None if targets is None else first_twice(targets))
         except (RuntimeError, NoClassTokenError):
             layers = FeatureLayers(Method.FEATURE_NORM, *layers[1:4])
         if self._true_class and layers.method is not Method.CLASS_ACTIVATION:

@@ -1,6 +1,7 @@
 """Mixers that paste what a model attends to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -9,12 +10,49 @@ from ..errors import OcCaMixError
 from ..validation import whole_number
 from .attention import Layer, ModelAttention
 from .frozen import Forward
-from .functional import cell_labels, check_overlap, select_superpixels
+from .functional import cell_labels, check_overlap, overlay, select_superpixels, take
 from .mixer import Mixer
+from .shift import CANDIDATES, REACH, choose_offsets, shifted
 
 
 class OcCaMix(Mixer):
-    """Paste onto each image the superpixels of a partner that the model attends to."""
+    """Paste onto each image the superpixels of a partner that the model attends to.
+
+    `images, soft_targets = mix(batch)` changes no input. The defaults are the method of Sun and
+    Dornaika (2024), and `fast` and `shift` depart from it.
+
+    A batch is a `Batch`, or a tuple or dict of its images `(B, C, H, W)`, targets and superpixels
+    `(B, H, W)`. Targets are class numbers `(B,)` or `(B, 1)`, probabilities or multi-hot rows
+    `(B, classes)`, or 0 to 1 for a model with one logit. They come back as `(B, classes)` floats.
+
+    Args:
+        model: The model in training. It is run once, frozen, for each batch that is mixed.
+        top_n: How many cells of the attention map each choose a superpixel. Default: as many as
+            paste about a fifth of the image, which is 3 of 4x4, 9 of 7x7 and 18 of 14x14.
+        p: The chance that a batch is mixed.
+        fast: Draw all the partners from an eighth of the batch, and run the model only on those.
+        shift: Move the pasted parts to where they hide little of what the model attends to.
+        overlap: A cell chooses by "pixels" inside it, or by the "share" of a superpixel inside it.
+        features: The layer that gives the feature map, or its name. Default: found.
+        classifier: The layer that gives the logits, or its name. Default: found.
+        forward: `forward(images, targets)` runs a model that takes more than images.
+        attention: In place of the model's own: a `ModelAttention`, or any function from images
+            `(B, C, H, W)` to maps `(B, h, w)`.
+        num_classes: The width of the soft targets. Default: that of the model's logits.
+        label_smoothing: As in `cross_entropy`, applied to the soft targets.
+        generator: A CPU generator for every draw. Default: torch's global one.
+
+    Example:
+        >>> from torchvision import models, transforms as T
+        >>> from occamix_cache import SuperpixelDataset, collate, open_dataset
+        >>> view = T.Compose([T.RandomResizedCrop(96), T.ToTensor()])
+        >>> photos = open_dataset("sample")
+        >>> train = SuperpixelDataset(photos, None, transform=view, q_range=(15, 50))
+        >>> mix = OcCaMix(models.resnet18(num_classes=10), p=1)
+        >>> images, targets = mix(collate([train[0], train[1]]))
+        >>> images.shape, targets.shape
+        (torch.Size([2, 3, 96, 96]), torch.Size([2, 10]))
+    """
 
     def __init__(
         self,
@@ -22,7 +60,9 @@ class OcCaMix(Mixer):
         *,
         top_n: int | None = None,
         p: float = 0.5,
-        overlap: str = "pixels",
+        fast: bool = False,
+        shift: bool = False,
+        overlap: Literal["pixels", "share"] = "pixels",
         features: Layer = None,
         classifier: Layer = None,
         forward: Forward | None = None,
@@ -42,7 +82,7 @@ class OcCaMix(Mixer):
         )
         check_overlap(overlap)
         self.top_n = None if top_n is None else whole_number("top_n", top_n)
-        self.overlap = overlap
+        self.fast, self.shift, self.overlap = fast, shift, overlap
         if attention is None:
             if model is None:
                 raise OcCaMixError(f"{type(self).__name__} needs the model, or else attention=.")
@@ -63,6 +103,47 @@ class OcCaMix(Mixer):
             top_n = top_n or max(1, round(attention.shape[1:].numel() * 9 / 49))
         return select_superpixels(attention, superpixels, top_n, overlap=self.overlap), attention
 
+    def _partners(self, count: int, given: Sequence[int] | Tensor | None) -> Tensor:
+        """With `fast`, the first few partners are repeated through the batch."""
+        if not self.fast:
+            return super()._partners(count, given)
+        if given is not None:
+            raise OcCaMixError("With fast=True the mixer draws the partners. Leave out partners=.")
+        few = _few_of(count)
+        # Images whose index leaves remainder r take from one that leaves r + 1, and so never from
+        # themselves unless there is just one partner.
+        remainders = torch.arange(1, few + 1, device="cpu") % few
+        donors = remainders + few * (self.draw(few) * (count // few)).long()
+        return donors[torch.arange(count, device="cpu") % few]
+
+    def mix(
+        self, images: Tensor, targets: Tensor, superpixels: Tensor | None, partners: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if self.fast:
+            masks, attention = self._select_few(images, targets, superpixels, partners)
+        else:
+            given, attention = self.select(images, targets, superpixels)
+            masks = given.index_select(0, partners)
+        pixels = take(images, partners)
+        if self.shift:
+            reach = REACH * torch.tensor(images.shape[2:], device="cpu")
+            candidates = ((2 * self.draw(CANDIDATES, 2) - 1) * reach).round().long()
+            candidates = candidates.to(masks.device, non_blocking=True)
+            offsets = choose_offsets(masks, attention, candidates)
+            masks, pixels = shifted(masks, offsets), shifted(pixels, offsets)
+        return overlay(images, masks, pixels), masks, attention
+
+    def _select_few(
+        self, images: Tensor, targets: Tensor, superpixels: Tensor | None, partners: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs' masks, from a pass over the partners. The rest get their mean attention."""
+        count, donors = len(images), partners[: _few_of(len(images))]
+        maps = None if superpixels is None else superpixels[donors]
+        given, attention = self.select(take(images, donors), targets[donors], maps)
+        index, attention = torch.arange(count, device=images.device), attention.float()
+        masks = given[index % len(donors)] & (partners != index)[:, None, None]
+        return masks, attention.mean(0).repeat(count, 1, 1).index_copy_(0, donors, attention)
+
     def _attend(self, images: Tensor, targets: Tensor) -> Tensor:
         if isinstance(self.attention, ModelAttention):
             return self.attention(images, targets)
@@ -77,7 +158,13 @@ class OcCaMix(Mixer):
         return maps
 
     def _settings(self) -> dict[str, object]:
-        return {"top_n": self.top_n, **super()._settings(), "attention": self.attention}
+        own = {name: getattr(self, name) for name in ("top_n", "fast", "shift")}
+        return {**own, **super()._settings(), "attention": self.attention}
+
+
+def _few_of(count: int) -> int:
+    """How many images of a batch are partners with `fast`."""
+    return max(1, count // 8)
 
 
 class AttentiveCutMix(OcCaMix):

@@ -39,9 +39,8 @@ class FrozenModel:
 
     def probe(self, images: Tensor, targets: Tensor | None) -> object:
         """A first pass, over the first image twice, with advice if the model cannot take it."""
-        pair = [0, 0]  # a model may squeeze a batch of one away
         try:
-            return self(images[pair], None if targets is None else targets[pair])
+            return self(first_twice(images), None if targets is None else first_twice(targets))
         except (TypeError, RuntimeError, AssertionError) as error:
             raise OcCaMixError(
                 f"Expected {type(self.module).__name__} to take images {tuple(images.shape)} of "
@@ -56,6 +55,11 @@ class FrozenModel:
             kinds = fsdp.FSDPModule, fsdp.FullyShardedDataParallel
             return any(isinstance(module, kinds) for module in self.module.modules())
         return False
+
+
+def first_twice(batch: Tensor) -> Tensor:
+    """The smallest batch that is safe to try, since a model may squeeze a batch of one away."""
+    return torch.cat([batch[:1]] * 2)
 
 
 def tensors_in(value: object) -> list[Tensor]:

@@ -88,12 +88,21 @@ def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
         >>> paste(images, masks, torch.tensor([1, 0])).flatten(1).tolist()
         [[1, 2], [2, 1]]
     """
-    return torch.where(masks[:, None], take(images, partners), images)
+    return overlay(images, masks, take(images, partners))
+
+
+def overlay(images: Tensor, masks: Tensor, pixels: Tensor) -> Tensor:
+    """`images`, in their memory format, with `pixels` wherever `masks` is true."""
+    return torch.where(masks[:, None], pixels, images).contiguous(memory_format=_format_of(images))
+
+
+def _format_of(images: Tensor) -> torch.memory_format:
+    return torch.channels_last if images.stride(1) == 1 else torch.contiguous_format
 
 
 def take(images: Tensor, indices: Tensor) -> Tensor:
     """`images[indices]`, in the same memory format."""
-    if images.stride(1) == 1:  # channels_last, which index_select would not keep
+    if _format_of(images) == torch.channels_last:  # which index_select would not keep
         return images.movedim(1, -1).index_select(0, indices).movedim(-1, 1)
     return images.index_select(0, indices)
 

@@ -63,7 +63,7 @@ class _Fill(SuperpixelGridMix):
         assert superpixels is not None
         masks, _ = self.select(images, targets, superpixels)
         fill = self._fill(images, superpixels).to(images.dtype)
-        return torch.where(masks[:, None], fill, images, out=torch.empty_like(images)), masks, None
+        return functional.overlay(images, masks, fill), masks, None
 
     def _fill(self, images: Tensor, superpixels: Tensor) -> Tensor:
         raise NotImplementedError

@@ -127,7 +127,7 @@ def _feature_map(calls: list[Call], size: torch.Size, name: str | None) -> tuple
         if name is None and _convolves_one_cell(call):
             raise single_cell_error(size)
         stretches = isinstance(call.module, nn.AdaptiveAvgPool2d)  # as VGG's does to a small map
-        if not _is_spatial(shape) or (call.name != name if name else stretches):
+        if not _is_spatial(shape) or (call.name != name if name else stretches or not call.is_used):
             continue
         if len(shape) == 3:
             return call, None

@@ -26,7 +26,7 @@ class Details(NamedTuple):
         images: `(B, C, H, W)`, as `mix(batch)` returns them.
         targets: `(B, classes)`, likewise.
         masks: `(B, H, W)` bool: the pixels of output i that came from `partners[i]`.
-        pasted: `(B,)`: their share of the image.
+        pasted: `(B,)`: their share of the image, which is the partner's weight in the target.
         partners: `(B,)` indices into the batch.
         attention: `(B, h, w)`, of input i. None if the draw needed none.
 
@@ -129,7 +129,8 @@ class Mixer:
         images, targets, superpixels = self._unpack(batch)
         own = self._soft_targets(images, targets)
         count, _, height, width = images.shape
-        heads = torch.rand(1, generator=self._coin, device="cpu").item() < self.p
+        coin = self._shared_coin or self.generator
+        heads = torch.rand(1, generator=coin, device="cpu").item() < self.p
         partners = self._partners(count, partners).to(images.device, non_blocking=True)
         # Under FSDP even a batch of one takes its pass, which the other ranks are waiting for.
         drawn = heads and self.mix(images, targets, superpixels, partners)
@@ -168,17 +169,10 @@ class Mixer:
         return {"p": self.p, "num_classes": self.num_classes}
 
     @cached_property
-    def _is_sharded(self) -> bool:
-        return self._frozen is not None and self._frozen.is_sharded
-
-    @cached_property
-    def _shared_coin(self) -> torch.Generator:
-        return torch.Generator().manual_seed(0)
-
-    @property
-    def _coin(self) -> torch.Generator | None:
+    def _shared_coin(self) -> torch.Generator | None:
         """A sharded model's pass needs every rank, so they all toss the same coin."""
-        return self._shared_coin if self._is_sharded else self.generator
+        is_sharded = self._frozen is not None and self._frozen.is_sharded
+        return torch.Generator().manual_seed(0) if is_sharded else None
 
     def _partners(self, count: int, given: Sequence[int] | Tensor | None) -> Tensor:
         if given is not None:

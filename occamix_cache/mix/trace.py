@@ -1,13 +1,13 @@
 """Watch one forward pass: which modules run, on what shapes, and which layers feed which."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..errors import OcCaMixError
 from .frozen import FrozenModel, tensors_in
@@ -22,6 +22,7 @@ class Call:
     input: Tensor | None
     output: Tensor | None
     feeders: frozenset["Call"]  # the nearest layers with weights that its input came from
+    is_used: bool = True  # whether the model's output depends on its output
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -67,33 +68,41 @@ class FunctionWatcher(TorchFunctionMode):
 
 
 class _DataFlow(FunctionWatcher):
-    """Marks each tensor with the nearest layers that it came from."""
+    """Records what each tensor was computed from. Tensors hash by identity."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.marks = WeakIdKeyDictionary()
-
-    def feeders(self, value: object) -> frozenset[Call]:
-        return frozenset().union(*(self.marks.get(tensor, ()) for tensor in tensors_in(value)))
-
-    def mark(self, value: object, feeders: frozenset[Call]) -> None:
-        for tensor in tensors_in(value):
-            self.marks[tensor] = feeders
+        self.parents: dict[Tensor, list[Tensor]] = defaultdict(list)
+        self.layers: dict[Tensor, Call] = {}  # the outputs of layers with weights
 
     def watch(
         self, func: object, args: Sequence[object], kwargs: Mapping[str, object], result: object
     ) -> None:
-        self.mark(args[0] if func is Tensor.__setitem__ else result, self.feeders((args, kwargs)))
+        for tensor in tensors_in(args[0] if func is Tensor.__setitem__ else result):
+            self.parents[tensor] += tensors_in((args, kwargs))
+
+    def ancestors(self, value: object, stop_at: Container[Tensor] = ()) -> set[Tensor]:
+        found, waiting = set(), tensors_in(value)
+        while waiting:
+            if (tensor := waiting.pop()) not in found:
+                found.add(tensor)
+                waiting += [] if tensor in stop_at else self.parents[tensor]
+        return found
+
+    def feeders(self, value: object) -> frozenset[Call]:
+        ancestors = self.ancestors(value, stop_at=self.layers)
+        return frozenset(self.layers[tensor] for tensor in ancestors if tensor in self.layers)
 
 
 def trace(model: FrozenModel, images: Tensor, targets: Tensor | None) -> Trace:
-    calls, flow = [], _DataFlow()
+    calls: list[Call] = []
+    flow = _DataFlow()
 
     def note(name: str, module: nn.Module, inputs: object, output: object) -> None:
         first, result = (next(iter(tensors_in(value)), None) for value in (inputs, output))
         calls.append(call := Call(name, module, first, result, flow.feeders(inputs)))
-        if call.has_weights:
-            flow.mark(output, frozenset([call]))
+        if call.has_weights and result is not None:
+            flow.layers[result] = call
 
     with contextlib.ExitStack() as stack:
         for name, module in list(model.module.named_modules())[1:]:
@@ -107,7 +116,10 @@ def trace(model: FrozenModel, images: Tensor, targets: Tensor | None) -> Trace:
         with flow:
             output = model.probe(images, targets)
             logits = logits_in(output)
-    last = flow.feeders(output if logits is None else logits)
+    ends = output if logits is None else logits
+    used, last = flow.ancestors(ends), flow.feeders(ends)
+    for call in calls:
+        call.is_used = call.output in used
     return Trace(calls, logits, [call for call in calls if call in last])
 
 

@@ -88,8 +88,8 @@ def train_on_two_ranks(rank, store, batch):
     shared = nn.parallel.DistributedDataParallel(plain)
     torch.manual_seed(rank)  # so the ranks' coins differ
     for model, options in (sharded, {}), (shared, {"forward": lambda x, _: shared(x)}):
-        for fast in (False,):
-            mix = OcCaMix(model, **options, **{"fast": True} if fast else {})
+        for fast in False, True:
+            mix = OcCaMix(model, fast=fast, **options)
             optimizer, mixed = torch.optim.SGD(model.parameters(), 0.01), 0
             for step in range(12):
                 count = 1 if rank and step % 3 else 5

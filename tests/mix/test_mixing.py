@@ -99,7 +99,12 @@ def test_selection_with_uneven_cells_ties_padding_and_large_labels(
         assert torch.equal(masks[i], algorithm_1(attention[i], labels[i], top_n, overlap))
 
 
-@pytest.mark.parametrize("kind", MIXERS)
+class Fast(OcCaMix):
+    def __init__(self, model, **options):
+        super().__init__(model, fast=True, shift=True, **options)
+
+
+@pytest.mark.parametrize("kind", [*MIXERS, Fast])
 class TestEveryMixer:
     def test_the_label_weight_is_the_share_really_replaced(self, kind, batch):
         images = batch.images + torch.rand_like(batch.images) + 1  # no two pixels are alike
@@ -124,6 +129,7 @@ class TestEveryMixer:
     @pytest.mark.parametrize("device", DEVICES)
     def test_it_never_reads_from_the_device(self, kind, batch, device):
         mix, batch = kind(tiny_network().to(device), top_n=3, p=1), batch.to(device)
+        mix(batch)  # tracing the model, which happens once, may read
         if device == "cuda":
             torch.cuda.set_sync_debug_mode("error")
         try:
