@@ -1,7 +1,8 @@
 """The methods in the paper's tables that need no superpixels, with OcCaMix's calling convention."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
 
 import torch
 import torch.nn.functional as F
@@ -27,11 +28,11 @@ class FromTorchvision:
         self.transform = v2.RandomApply([kind(num_classes=num_classes)], p=p)
         self.num_classes = num_classes
 
-    def __call__(self, batch: Any) -> tuple[Tensor, Tensor]:
+    def __call__(self, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         images, targets = self.transform(batch[0], batch[1])
-        return images, targets if targets.ndim == 2 else F.one_hot(
-            targets, self.num_classes
-        ).float()
+        if targets.ndim == 1:
+            targets = F.one_hot(targets, self.num_classes).float()
+        return images, targets
 
 
 class SaliencyMix(Mixer):
@@ -39,7 +40,7 @@ class SaliencyMix(Mixer):
 
     needs_superpixels = False
 
-    def select(self, images: Tensor, targets: Tensor, superpixels: None) -> tuple[Tensor, Tensor]:
+    def select(self, images: Tensor, targets: Tensor, superpixels: object) -> tuple[Tensor, Tensor]:
         saliency = torch.stack([self.saliency(image) for image in images.float().cpu()])
         side = math.sqrt(1 - self.draw(1).item())  # Beta(1, 1) is uniform
         down, across = (int(extent * side) // 2 for extent in images.shape[2:])
@@ -70,7 +71,7 @@ class ResizeMix(Mixer):
     scales = 0.1, 0.8
 
     def mix(
-        self, images: Tensor, targets: Tensor, superpixels: None, partners: Tensor
+        self, images: Tensor, targets: Tensor, superpixels: object, partners: Tensor
     ) -> tuple[Tensor, Tensor, None]:
         count, _, height, width = images.shape
         which, y, x = self.draw(3).tolist()
@@ -93,11 +94,11 @@ class GridMix(Mixer):
     needs_superpixels = False
     gamma = 0.15
 
-    def __init__(self, *, grid: int, p: float = 0.8, **options: Any) -> None:
-        super().__init__(p=p, **options)
+    def __init__(self, *, grid: int, num_classes: int, p: float = 0.8) -> None:
+        super().__init__(p=p, num_classes=num_classes)
         self.grid = grid
 
-    def select(self, images: Tensor, targets: Tensor, superpixels: None) -> tuple[Tensor, None]:
+    def select(self, images: Tensor, targets: Tensor, superpixels: object) -> tuple[Tensor, None]:
         cells = (self.draw(len(images), 1, self.grid, self.grid) < 0.5).to(images.device)
         return F.interpolate(cells.float(), images.shape[2:], mode="nearest-exact")[:, 0] > 0, None
 
@@ -114,11 +115,23 @@ class GridMix(Mixer):
         )
 
 
+@runtime_checkable
+class TimmModel(Protocol):
+    num_features: int
+    num_classes: int
+
+    def forward_features(self, images: Tensor) -> Tensor: ...
+
+    def forward_head(self, features: Tensor) -> Tensor: ...
+
+
 class WithCellHead(nn.Module):
     """A timm CNN that, in training, also classifies each cell of a grid."""
 
-    def __init__(self, model: Any, grid: int) -> None:
+    def __init__(self, model: object, grid: int) -> None:
         super().__init__()
+        if not isinstance(model, TimmModel):
+            raise SystemExit("GridMix needs one of timm's convolutional networks as --model.")
         self.model, self.grid = model, grid
         self.cell_head = nn.Conv2d(model.num_features, model.num_classes, 1)
 

@@ -1,7 +1,7 @@
 """Run train.py for several methods and seeds, then write a table and the learning curves.
 
     python examples/compare.py --methods none cutmix occamix "occamix --live" --seeds 0 1 2 \\
-        --dataset cub --pretrained --epochs 10
+        --dataset folder --root photos --pretrained --schedule cosine --epochs 30
 
 Options that are not listed here go to train.py. Finished runs are skipped, and others resume.
 """
@@ -17,6 +17,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from options import parse_options, run_name
+from scipy import stats
 
 Runs = dict[str, np.ndarray]  # each of the log's columns, as (seed, epoch)
 
@@ -44,26 +45,45 @@ def finish_run(arguments: list[str], output: Path) -> list[dict[str, str]]:
 
 
 def table(results: dict[str, Runs]) -> str:
+    """Each method against the first that mixes nothing, or else against the first."""
+    base = next((method for method in results if method.split()[0] == "none"), next(iter(results)))
     lines = [
-        "| Method | Accuracy (%), mean ± s.d. | Each seed | Data, mix, step (s/epoch) |",
-        "|---|---|---|---|",
+        f"| Method | Accuracy (%) | Each seed | Over `{base}`, with a 95% interval "
+        "| Training (s) | Data, mix, step (s/epoch) |",
+        "|---|---|---|---|---|---|",
     ]
     for method, runs in results.items():
         last = 100 * runs["accuracy"][:, -1]
-        spread = f" ± {last.std(ddof=1):.1f}" if len(last) > 1 else ""
-        each = ", ".join(f"{value:.1f}" for value in last)
-        times = ", ".join(
-            f"{runs[f'{part}_seconds'].mean():.1f}" for part in ("data", "mix", "step")
+        gain = paired_difference(last, 100 * results[base]["accuracy"][:, -1])
+        parts = [runs[f"{part}_seconds"] for part in ("data", "mix", "step")]
+        cells = (
+            f"`{method}`",
+            f"{last.mean():.1f}",
+            ", ".join(f"{value:.1f}" for value in last),
+            "" if method == base else gain,
+            f"{np.sum(parts, axis=(0, 2)).mean():.0f}",
+            ", ".join(f"{part.mean():.1f}" for part in parts),
         )
-        lines.append(f"| `{method}` | {last.mean():.1f}{spread} | {each} | {times} |")
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
+
+
+def paired_difference(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """The mean and Student's interval. Runs with one seed share their weights and their order."""
+    differences = ours - theirs
+    mean = differences.mean()
+    if len(differences) == 1:
+        return f"{mean:+.1f} (one seed)"
+    reach = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
+    return f"{mean:+.1f} ({mean - reach:+.1f} to {mean + reach:+.1f})"
 
 
 def curves(results: dict[str, Runs]) -> Figure:
     figure = Figure((10, 3.8), layout="constrained")
     for axes, column in zip(figure.subplots(1, 2), ("accuracy", "train_loss"), strict=True):
         for method, runs in results.items():
-            epochs, values = runs["epoch"][0], runs[column]
+            scored = np.isfinite(runs[column]).all(0)
+            epochs, values = runs["epoch"][0, scored], runs[column][:, scored]
             axes.plot(epochs, values.mean(0), marker=".", label=method)
             axes.fill_between(epochs, values.min(0), values.max(0), alpha=0.2)
         axes.set(xlabel="epoch", title=f"{column.replace('_', ' ')}: mean and range of the seeds")

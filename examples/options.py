@@ -3,7 +3,6 @@
 import argparse
 import hashlib
 from pathlib import Path
-from typing import Any
 
 from recipes import MODELS, recipe_for, view_size
 
@@ -20,7 +19,7 @@ METHODS = (
     *("none", *SUPERPIXEL_METHODS, "attentive-cutmix"),
     *("cutmix", "mixup", "saliencymix", "resizemix", "gridmix"),
 )
-_FREE_TO_CHANGE = ("root", "download", "epochs", "workers", "output", "cache", "device")
+_FREE_TO_CHANGE = ("download", "workers", "output", "cache", "device", "evaluate_every")
 
 
 def _positive(text: str) -> int:
@@ -31,21 +30,40 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _share(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a share between 0 and 1, but found {text!r}")
+    return float(text)
+
+
 def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description="Train a classifier with one of the paper's methods."
     )
     add = parser.add_argument
-    add("--dataset", required=True, choices=PRESETS)
+    add("--dataset", required=True, choices=[*PRESETS, "folder"])
     add("--root", default="data", help="the dataset's folder or its parent")
     add("--download", action="store_true", help="fetch the dataset if it is missing")
     add("--limit", type=_positive, help="at most this many images, spread over each split")
-    add("--model", default="resnet18", help=f"{', '.join(MODELS)}, or any timm name")
+    add("--per-class", type=_positive, help="train on at most this many images of each class")
+    scored = parser.add_mutually_exclusive_group().add_argument
+    scored("--evaluate-on", metavar="SPLIT", help="default: test, or a folder's validation split")
+    scored(
+        "--holdout",
+        type=_share,
+        metavar="SHARE",
+        help="evaluate on this share of each training class; 0.2 for a folder with no validation",
+    )
+    add("--evaluate-every", type=_positive, default=1, help="in epochs; the last is always scored")
+    add("--model", default="resnet18", help=f"{', '.join(MODELS)}, small, or any timm name")
     add("--pretrained", action="store_true", help="start from timm's ImageNet weights")
+    add("--freeze", nargs="+", default=[], metavar="LAYER", help="layers that are not trained")
     add("--mix", default="occamix", choices=METHODS)
     add("--p", type=float, help="the chance that a batch is mixed (0.5; GridMix 0.8)")
     add("--q-range", type=_positive, nargs=2, metavar=("MIN", "MAX"), help="equal for a fixed q")
     add("--top-n", type=_positive, help="cells or superpixels to take")
+    add("--fast", action="store_true", help="OcCaMix: attend to an eighth of each batch")
+    add("--shift", action="store_true", help="OcCaMix: move the parts off the image's own object")
     add("--grid", type=_positive, help="GridMix's cells along a side")
     add(
         "--attention", choices=("all-classes", "true-class", "separate"), help="where it comes from"
@@ -56,20 +74,25 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--epochs", type=_positive)
     add("--batch-size", type=_positive, help="for each process")
     add("--lr", type=float)
+    add("--schedule", choices=("step", "cosine"), default="step", help="cosine has a warm-up")
     add("--lr-step", type=_positive, help="epochs between divisions of the rate by ten")
     add("--momentum", type=float, default=0.9)
     add("--weight-decay", type=float, default=5e-4)
-    add("--amp", action="store_true", help="mixed precision")
+    add("--amp", action="store_true", help="mixed precision: float16 on CUDA, bfloat16 on a CPU")
+    add("--bfloat16", action="store_true", help="mixed precision in bfloat16, on either")
+    add("--channels-last", action="store_true", help="the memory format that convolutions prefer")
     add("--device", choices=("cpu", "cuda"), help="default: CUDA if there is one")
     add("--workers", type=int, default=2, help="loader workers")
     add("--seed", type=int, default=0)
     add("--output", type=Path, help="the run's folder; default: under runs/, named by the options")
     options = parser.parse_args(arguments)
 
-    defaults: dict[str, Any] = recipe_for(options.dataset, options.model)._asdict()
+    defaults = recipe_for(options.dataset, options.model)._asdict()
     if fixed := SUPERPIXEL_METHODS.get(options.mix):
         defaults.update(q_range=(fixed[0], fixed[0]), top_n=fixed[1])
-    defaults["size"] = view_size(options.dataset)
+    defaults["size"] = 32 if options.model == "small" else view_size(options.dataset)
+    if options.size not in (None, view_size(options.dataset)) and not fixed:
+        defaults["top_n"] = None  # the paper's suits only the paper's size
     defaults["p"] = 0.8 if options.mix == "gridmix" else 0.5
     defaults["attention"] = "separate" if options.mix == "attentive-cutmix" else "all-classes"
     for name, value in defaults.items():
@@ -81,19 +104,34 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     return options
 
 
-def identity(options: argparse.Namespace) -> dict[str, Any]:
+def identity(options: argparse.Namespace) -> dict[str, object]:
     """The options that must stay the same when a run is resumed."""
-    return {name: value for name, value in vars(options).items() if name not in _FREE_TO_CHANGE}
+    kept = {name: value for name, value in vars(options).items() if name not in _FREE_TO_CHANGE}
+    if options.schedule == "step":  # such a run can be made longer
+        del kept["epochs"]
+    # A preset's images are the same wherever they lie, but a folder is known only by its path.
+    kept["root"] = str(Path(options.root).resolve()) if options.dataset == "folder" else None
+    return kept
 
 
 def run_name(options: argparse.Namespace) -> str:
-    digest = hashlib.sha256(repr(identity(options)).encode()).hexdigest()[:6]
-    return f"{options.dataset}-{options.model}-{options.mix}-seed{options.seed}-{digest}"
+    return (
+        f"{options.dataset}-{options.model}-{options.mix}-seed{options.seed}-"
+        f"{_digest(identity(options))}"
+    )
 
 
 def _cache_name(options: argparse.Namespace) -> Path:
     """With the preset's settings, the file that `occamix-cache build` writes."""
     name = options.dataset
-    if options.q_range != PRESETS[name].q_range:
+    if name == "folder":
+        name += f"-{_digest(identity(options)['root'])}"
+    if options.size != view_size(options.dataset):
+        name += f"-{options.size}px"
+    if options.dataset == "folder" or options.q_range != PRESETS[options.dataset].q_range:
         name += "-q{}-{}".format(*options.q_range)
     return Path(f"{name}-limit{options.limit}.h5" if options.limit else f"{name}.h5")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:6]

@@ -1,13 +1,12 @@
 """The paper's views, schedules and models. docs/comparing.md lists what it leaves open."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import timm
-from torch import nn
+from torch import Tensor, nn
 from torchvision import transforms as T
 
-from occamix_cache import PRESETS
+from occamix_cache import PRESETS, OcCaMixError
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 MODELS = {
@@ -26,7 +25,7 @@ class Recipe(NamedTuple):
     epochs: int
     grid: int  # GridMix's cells along a side
     q_range: tuple[int, int]
-    top_n: int
+    top_n: int | None
 
 
 _SCHEDULES = {
@@ -40,6 +39,8 @@ _LIGHT_MODELS_ON_CUB = {"efficientnet_b0": 0.005, "mobilenet_v2": 0.002}
 
 
 def recipe_for(dataset: str, model: str) -> Recipe:
+    if dataset == "folder":
+        return Recipe(32, 0.01, 40, 100, 7, (30, 100), None)
     recipe = Recipe(*_SCHEDULES[dataset], PRESETS[dataset].q_range, PRESETS[dataset].top_n)
     if dataset == "cub" and model in _LIGHT_MODELS_ON_CUB:
         lr = _LIGHT_MODELS_ON_CUB[model]
@@ -47,7 +48,7 @@ def recipe_for(dataset: str, model: str) -> Recipe:
     return recipe
 
 
-def transform_for(dataset: str, *, train: bool, size: int | None = None) -> Callable[[Any], Any]:
+def transform_for(dataset: str, *, train: bool, size: int | None = None) -> T.Compose:
     """`size` is the side of the model's input. Default: the paper's."""
     size = size or view_size(dataset)
     outer, flip = round(size * 256 / 224), T.RandomHorizontalFlip()
@@ -59,6 +60,7 @@ def transform_for(dataset: str, *, train: bool, size: int | None = None) -> Call
         "cifar100": ([T.RandomCrop(size, padding=size // 8), flip], []),
         "cifar100-224": turned,
         "voc2005": turned,
+        "folder": ([T.RandomResizedCrop(size, scale=(0.35, 1)), flip], [T.Resize(outer), centre]),
     }[dataset]
     first = [T.Resize(size)] if dataset == "cifar100" and size != 32 else []
     return T.Compose(
@@ -71,19 +73,60 @@ def view_size(dataset: str) -> int:
 
 
 def make_model(name: str, size: int, *, pretrained: bool, classes: int | None = None) -> nn.Module:
-    """One of the paper's five, or any timm name. `classes=None` keeps the model's own head."""
-    model = timm.create_model(MODELS.get(name, name), pretrained=pretrained, num_classes=classes)
-    if size <= 64:
+    """One of the paper's five, "small", or any timm name. `classes=None` keeps timm's head."""
+    if name == "small":
+        if pretrained:
+            raise OcCaMixError("The small model has no pretrained weights. Leave out --pretrained.")
+        return SmallNet(classes or 100)
+    name = MODELS.get(name, name)
+    if not timm.is_model(name):
+        raise OcCaMixError(
+            f"Expected small, {', '.join(MODELS)} or a name in timm.list_models() as the model, "
+            f"but found {name!r}."
+        )
+    has_positions = timm.get_pretrained_cfg_value(name, "fixed_input_size")
+    sized = {"img_size": size} if has_positions else {}
+    model = timm.create_model(name, pretrained=pretrained, num_classes=classes, **sized)
+    if size <= 64 and not has_positions:
         _shrink_less(model)
     return model
 
 
-def _shrink_less(model: Any) -> None:
+def _shrink_less(model: nn.Module) -> None:
     """The CIFAR stem: 32x32 images end as a 4x4 feature map, and not 1x1."""
-    if hasattr(model, "maxpool"):  # a ResNet
+    if isinstance(model, timm.models.ResNet):
         model.conv1 = nn.Conv2d(3, model.bn1.num_features, 3, padding=1, bias=False)
         model.maxpool = nn.Identity()
     else:
         strided = [m for m in model.modules() if isinstance(m, nn.Conv2d) and m.stride == (2, 2)]
         for layer in strided[:2]:
             layer.stride = (1, 1)
+
+
+class SmallNet(nn.Module):
+    """Six convolutions for 32 px images, ending in a 4x4 grid. It trains in minutes on a CPU."""
+
+    def __init__(self, classes: int, width: int = 16) -> None:
+        super().__init__()
+        self.features = nn.Sequential(
+            _convolution(3, width, 1),
+            _convolution(width, 2 * width, 2),
+            _convolution(2 * width, 4 * width, 2),
+            _Residual(*_convolution(4 * width, 4 * width, 1)),
+            _convolution(4 * width, 8 * width, 2),
+            _Residual(*_convolution(8 * width, 8 * width, 1)),
+        )
+        self.fc = nn.Linear(8 * width, classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.fc(self.features(images).mean((2, 3)))
+
+
+class _Residual(nn.Sequential):
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+def _convolution(before: int, after: int, stride: int) -> nn.Sequential:
+    convolution = nn.Conv2d(before, after, 3, stride, 1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))

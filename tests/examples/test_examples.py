@@ -3,15 +3,17 @@ from pathlib import Path
 
 import compare
 import demo
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 import train
 from baselines import FromTorchvision, GridMix, ResizeMix, SaliencyMix
-from helpers import LOOPBACK, REPOSITORY, make_all_datasets, run
+from helpers import LOOPBACK, REPOSITORY, make_all_datasets, make_folder, run
 from options import METHODS, parse_options
 from PIL import Image
 from recipes import MODELS, make_model
+from splits import open_data
 from torchvision.transforms import v2
 
 from occamix_cache import PRESETS, OcCaMix
@@ -24,7 +26,7 @@ def home(tmp_path, monkeypatch):
     return tmp_path
 
 
-QUICK = "--dataset cifar100 --model resnet10t --workers 0 --batch-size 3"
+QUICK = "--dataset cifar100 --model small --workers 0 --batch-size 3"
 
 
 def trained(arguments):
@@ -81,9 +83,11 @@ def test_gridmix_classifies_each_cell():
     )
 
 
-@pytest.mark.parametrize(("size", "cells"), [(32, 4), (224, 7)])
-@pytest.mark.parametrize("name", MODELS)
-def test_each_of_the_papers_models_takes_a_step(batch, name, size, cells):
+@pytest.mark.parametrize(
+    ("name", "size", "cells"),
+    [*((name, 32, 4) for name in [*MODELS, "small"]), ("resnet18", 96, 3), ("test_vit", 448, 14)],
+)
+def test_each_model_takes_a_step(batch, name, size, cells):
     model = make_model(name, size, pretrained=False, classes=3)
     labels = F.interpolate(batch.superpixels[:2, None].float(), size)[:, 0].short()
     details = OcCaMix(model, top_n=3, p=1).details(
@@ -97,25 +101,83 @@ def test_each_of_the_papers_models_takes_a_step(batch, name, size, cells):
 @pytest.mark.parametrize("dataset", PRESETS)
 def test_each_preset_trains_from_its_cache(home, dataset, capsys):
     options, log = trained(
-        f"--dataset {dataset} --epochs 1 --limit 4 --p 1 --workers 0 --model resnet10t"
+        f"--dataset {dataset} --epochs 1 --limit 4 --p 1 --workers 0 --model test_resnet"
     )
     assert "100.0% of views from the cache" in capsys.readouterr().out
     assert options.cache.exists() and float(log[0]["mix_seconds"]) > 0
 
 
 @pytest.mark.parametrize(
-    "method", [*METHODS[1:], "occamix --live", "occamix --attention true-class", "occamix --amp"]
+    "method",
+    [
+        *METHODS[1:],
+        *(f"occamix {option}" for option in ("--live", "--attention true-class", "--amp")),
+        "occamix --bfloat16 --channels-last --fast --shift",
+    ],
 )
-def test_each_method_changes_what_is_learnt(home, method, monkeypatch):
-    real = train.make_model
-    monkeypatch.setattr(
-        train, "make_model", lambda *a, pretrained, **k: real(*a, pretrained=False, **k)
-    )
-    (_, plain), (_, mixed) = (
-        trained(f"{QUICK} --epochs 1 --p 1 --mix {name}") for name in ("none", method)
-    )
-    assert 0 < float(mixed[0]["train_loss"]) != float(plain[0]["train_loss"])
+def test_each_method_changes_what_the_model_sees(home, method, monkeypatch):
+    seen, loaded = [], []
+    make, to_device = train.make_model, train.Run._to_device
+
+    def watched_model(name, *arguments, pretrained, **options):
+        name = name.replace("resnet50", "test_resnet")
+        model = make(name, *arguments, pretrained=False, **options)
+        stem = next(m for m in model.modules() if isinstance(m, torch.nn.Conv2d))
+        stem.register_forward_pre_hook(lambda m, x: seen.append(x[0]) if m.training else None)
+        return model
+
+    def watched_batch(run, batch):
+        loaded.append(batch[0].clone())
+        return to_device(run, batch)
+
+    monkeypatch.setattr(train, "make_model", watched_model)
+    monkeypatch.setattr(train.Run, "_to_device", watched_batch)
+    model = "test_resnet" if method == "gridmix" else "small"
+    trained(f"{QUICK} --epochs 1 --p 1 --mix {method} --model {model} --q-range 15 30 --top-n 3")
+    assert any((a != b).float().mean() > 0.01 for a, b in zip(seen[-2:], loaded, strict=False))
     assert not ("--live" in method and list(home.glob("*.h5")))
+
+
+def data_of(arguments):
+    options = parse_options(f"--dataset folder --size 32 --mix none {arguments}".split())
+    return [[part.dataset.keys[i] for i in part.indices] for part in open_data(options)[:2]]
+
+
+def test_a_folder_is_scored_on_its_validation_split_or_on_a_holdout(tmp_path):
+    make_folder(tmp_path / "train", 30)
+    make_folder(tmp_path / "test", 3)
+    kept, held = data_of(f"--root {tmp_path}")
+    assert (len(kept), len(held), len({*kept, *held})) == (24, 6, 30)
+    assert sorted(key.split("/")[0] for key in held) == sorted(["class0", "class1", "class2"] * 2)
+    assert data_of(f"--root {tmp_path} --seed 1 --per-class 2")[1] == held
+    make_folder(tmp_path / "val", 9)
+    assert list(map(len, data_of(f"--root {tmp_path}"))) == [30, 9]
+    assert list(map(len, data_of(f"--root {tmp_path} --evaluate-on test --per-class 4"))) == [12, 3]
+
+
+def test_a_folder_trains_from_a_cache(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    make_folder(tmp_path / "photos", 15)
+    _, log = trained(
+        "--dataset folder --root photos --model small --epochs 2 --evaluate-every 5 --workers 0"
+    )
+    assert "100.0% of views from the cache" in capsys.readouterr().out
+    assert log[0]["accuracy"] == "nan" and 0 <= float(log[1]["accuracy"]) <= 1
+
+
+def test_the_schedules():
+    step, cosine = (
+        parse_options(f"{QUICK} --lr 1 --epochs 100 --schedule {name}".split())
+        for name in ("step", "cosine")
+    )
+    assert [train.learning_rate(step, done) for done in (0, 59.9, 60)] == [1, 1, 0.1]
+    rates = [train.learning_rate(cosine, done) for done in (2.5, 5, 52.5, 100)]
+    assert rates == pytest.approx([0.5, 1, 0.5, 0])
+
+
+def test_the_paired_interval_is_students():
+    ours, theirs = np.array([51.0, 62.0, 73.0]), np.array([50.0, 60.0, 70.0])
+    assert compare.paired_difference(ours, theirs) == "+2.0 (-0.5 to +4.5)"
 
 
 def test_the_papers_settings_and_overrides():
@@ -157,8 +219,9 @@ def test_torchrun(home):
 
 
 def test_compare_skips_finished_runs(home, capsys):
-    for seed in 0, 1:  # in this process, which is quicker than leaving them all to the script
-        options = parse_options(f"{QUICK} --epochs 1 --mix none --seed {seed}".split())
+    # Three run in this process, which is quicker than leaving them all to the script.
+    for method in "occamix --top-n 2 --seed 0", "none --seed 0", "none --seed 1":
+        options = parse_options(f"{QUICK} --epochs 1 --mix {method}".split())
         train.main(options)
     compare.main(
         [
@@ -174,7 +237,7 @@ def test_compare_skips_finished_runs(home, capsys):
         ]
     )
     output = capsys.readouterr().out
-    assert (output.count("Finished already"), output.count("Training:")) == (2, 2)
+    assert (output.count("Finished already"), output.count("Training:")) == (3, 1)
     accuracy = 100 * float(compare.read_log(options.output)[0]["accuracy"])
     assert f", {accuracy:.1f} |" in (home / "runs/table.md").read_text().splitlines()[2]
     assert Image.open("runs/curves.png").width > 500

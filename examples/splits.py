@@ -1,0 +1,79 @@
+"""The images that a run trains on, and those on which it is scored."""
+
+import contextlib
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from options import SUPERPIXEL_METHODS
+from recipes import transform_for, view_size
+from torch.utils.data import Dataset, Subset
+
+import occamix_cache as oc
+
+VALIDATION_SPLITS = "val", "valid", "validation"
+DEFAULT_HOLDOUT = 0.2
+
+
+def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
+    """The two parts with their transforms, and the number of classes."""
+
+    def open_split(split: str, *, train: bool) -> Subset:
+        transform = transform_for(options.dataset, train=train, size=options.size)
+        photos = oc.open_dataset(
+            options.dataset, options.root, split, download=options.download, transform=transform
+        )
+        count = min(options.limit or len(photos), len(photos))
+        return Subset(photos, [i * len(photos) // count for i in range(count)])
+
+    train = open_split("train", train=True)
+    classes, all_targets = train.dataset.classes, train.dataset.targets
+    if len(classes) < 2:
+        raise oc.OcCaMixError(f"Expected a folder for each class in {options.root}, but found one.")
+    cache = None if options.live or options.mix not in SUPERPIXEL_METHODS else options.cache
+    if cache:  # of the whole split, so that it serves any holdout
+        size = None if options.size == view_size(options.dataset) else _canvas(options)
+        workers = None if options.workers else 1
+        print(oc.build_cache(train, cache, q_range=options.q_range, size=size, workers=workers))
+
+    test = None
+    if options.evaluate_on or (options.dataset != "folder" and not options.holdout):
+        test = open_split(options.evaluate_on or "test", train=False)
+    for split in () if test or options.holdout else VALIDATION_SPLITS:
+        with contextlib.suppress(oc.OcCaMixError):
+            test = test or open_split(split, train=False)
+    share = 0 if test else options.holdout or DEFAULT_HOLDOUT
+    train.indices, held = hold_out(train.indices, all_targets, share, options.per_class)
+    if test is None:
+        if not held:
+            raise oc.OcCaMixError("Expected a class with two images, to hold one out for scoring.")
+        print(f"Holding out {len(held):,} training images for validation.")
+        test = Subset(open_split("train", train=False).dataset, held)
+
+    if options.mix in SUPERPIXEL_METHODS:
+        return oc.SuperpixelDataset(train, cache, q_range=options.q_range), test, len(classes)
+    return train, test, len(classes)
+
+
+def hold_out(
+    indices: Sequence[int], targets: Sequence[int], share: float, most: int | None
+) -> tuple[list[int], list[int]]:
+    """Up to `most` of each class for training, and `share` of it apart. Every run gets the same."""
+    members = defaultdict(list)
+    for index in np.random.default_rng(0).permutation(indices).tolist():
+        members[int(targets[index])].append(index)
+    kept, held = [], []
+    for group in members.values():
+        count = min(len(group) - 1, int(np.ceil(share * len(group))))
+        held += group[:count]
+        kept += group[count:][:most]
+    return sorted(kept), sorted(held)
+
+
+def _canvas(options: Namespace) -> int | None:
+    """A preset's canvas grows with the view. A folder's is planned from the transform."""
+    preset = oc.PRESETS.get(options.dataset)
+    if preset is None or preset.size is None:
+        return None
+    return round(preset.size * options.size / view_size(options.dataset))
