@@ -80,7 +80,9 @@ def draw_viewer(cache: oc.SuperpixelCache, model: nn.Module, file: Path) -> None
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        path = oc.build_cache(oc.open_dataset("sample"), Path(scratch, "sample.h5")).path
+        path = oc.build_cache(
+            oc.open_dataset("sample"), Path(scratch, "sample.h5"), aspect="keep"
+        ).path
         with oc.SuperpixelCache(path) as cache:
             model = oc.load_model("resnet18.a1_in1k")
             draw_method(cache, model)

@@ -23,7 +23,7 @@ DEFAULT_COMPACTNESS = 10.0
 LARGEST_DEFAULT_SIZE = 256
 _PLANNING_IMAGES, _PLANNING_PIXELS = 32, 50e6
 # Their recipes resize every image to a square, whereas that of Dogs crops it as it is.
-_SQUARE_PRESETS = "cub", "cifar100", "cifar100-224", "voc2005"
+_SQUARE_PRESETS = "cub", "cifar100", "cifar100-224", "voc2005", "sample"
 
 
 class Options(NamedTuple):
