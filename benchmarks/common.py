@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,10 +20,11 @@ from occamix_cache.pixels import to_canvas
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))  # for the paper's recipes
 COMMAND = str(Path(sys.executable).with_name("occamix-cache"))
+Item = TypeVar("Item")
 
 
 def run_sections(
-    description: str | None, sections: Mapping[str, Callable[[Path, Path], Any]]
+    description: str | None, sections: Mapping[str, Callable[[Path, Path], object]]
 ) -> None:
     """Run the chosen sections, each given the data's root and a scratch folder."""
 
@@ -61,7 +62,7 @@ def canvases(root: Path, count: int, size: int = 256) -> list[np.ndarray]:
 
 
 def side_by_side(
-    jobs: Mapping[str, Callable[[], Any]], rounds: int, warm: bool = True
+    jobs: Mapping[str, Callable[[], object]], rounds: int, warm: bool = True
 ) -> dict[str, np.ndarray]:
     """Each job's seconds in each round. Jobs take turns, so that noise falls on all alike."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
@@ -80,7 +81,7 @@ def summary(values: np.ndarray, unit: str = "") -> str:
     return f"{middle:.{digits}f}{unit} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def run(*command: Any, **environment: str) -> str:
+def run(*command: object, **environment: str) -> str:
     """Run a program to its end, and give its output."""
     done = subprocess.run(
         list(map(str, command)),
@@ -94,7 +95,7 @@ def run(*command: Any, **environment: str) -> str:
     return done.stdout
 
 
-def row(*cells: Any) -> None:
+def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
@@ -103,7 +104,7 @@ def header(*cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
-def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Callable[[], None]:
+def each(function: Callable[[Item], object], items: Iterable[Item]) -> Callable[[], None]:
     """A job that calls the function on every item."""
 
     def job() -> None:
@@ -111,35 +112,3 @@ def each(function: Callable[[Any], Any], items: Iterable[Any]) -> Callable[[], N
             function(item)
 
     return job
-
-
-def fast_slic(image: np.ndarray, q: int) -> np.ndarray:
-    from fast_slic.avx2 import SlicAvx2
-
-    return SlicAvx2(num_components=q, compactness=10, num_threads=1).iterate(image)
-
-
-def sample_times(
-    cached: Any, plain: Callable[[int], Any] | None = None, count: int = 50
-) -> list[str]:
-    """A plain sample's µs, then cached and live over it. On one thread, as in a loader's worker."""
-    import torch
-
-    from occamix_cache import SuperpixelDataset
-
-    live = SuperpixelDataset(
-        cached.dataset, None, transform=cached.transform, q_range=cached.q_range
-    )
-    indices, threads = spread(len(cached), count), torch.get_num_threads()
-    getters = {
-        "plain": plain or cached.dataset.__getitem__,
-        "cached": cached.__getitem__,
-        "live": live.__getitem__,
-    }
-    torch.set_num_threads(1)
-    times = side_by_side({name: each(get, indices) for name, get in getters.items()}, 30)
-    torch.set_num_threads(threads)
-    return [
-        summary(1e6 * times["plain"] / len(indices)),
-        *(summary(times[name] / times["plain"], "x") for name in ("cached", "live")),
-    ]

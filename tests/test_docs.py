@@ -1,5 +1,7 @@
 """The manual's `python` and `console` blocks run. `sh` blocks need a network or a long time."""
 
+import doctest
+import inspect
 import re
 import shlex
 import socket
@@ -52,3 +54,25 @@ def test_every_public_name_exists_and_is_documented():
     for name in occamix_cache.__all__:
         assert getattr(occamix_cache, name) is not None
         assert f"`{name}" in manual
+
+
+PUBLIC = {name: getattr(occamix_cache, name) for name in occamix_cache.__all__}
+PUBLIC |= {name: getattr(PUBLIC["functional"], name) for name in PUBLIC["functional"].__all__}
+CALLABLE = {
+    name: thing
+    for name, thing in PUBLIC.items()
+    if callable(thing) and not (isinstance(thing, type) and issubclass(thing, Exception))
+}
+
+
+@pytest.mark.parametrize("name", CALLABLE)
+def test_help_gives_every_parameter_and_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    thing = CALLABLE[name]
+    explained = inspect.getdoc(occamix_cache.OcCaMix if name == "AttentiveCutMix" else thing)
+    for parameter in inspect.signature(thing).parameters:
+        assert re.search(rf"\b{parameter}\b", explained), parameter
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    for examples in doctest.DocTestFinder().find(thing):
+        runner.run(examples)
+    assert runner.tries and not runner.failures
