@@ -27,6 +27,8 @@ lint: $(READY)-dev
 # make benchmark ROOT=data
 ROOT ?= data
 benchmark: $(READY)-peers
+	$(BIN)/python benchmarks/kernel.py --root "$(ROOT)"
+	$(BIN)/python benchmarks/samples.py --root "$(ROOT)" --only presets
 	$(BIN)/python benchmarks/speed.py --root "$(ROOT)"
 
 pictures: $(READY)-dev

@@ -1,8 +1,13 @@
-"""What superpixels add to the time of one sample. On one thread, as in a loader's worker."""
+"""What superpixels add to the time of one sample, on one thread.
+
+Samples are made in a loader's worker. The main process pays more, as it puts the libraries'
+functions back after each sample, so it has a column of its own.
+"""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import timm
@@ -11,6 +16,7 @@ from common import each, header, row, run_sections, side_by_side, summary
 from PIL import Image
 from pipelines import home_made
 from recipes import transform_for
+from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms as T
 from torchvision.transforms import v2
 
@@ -18,7 +24,17 @@ import occamix_cache as oc
 from occamix_cache.adapters.protocols import MapDataset, Transform
 from occamix_cache.adapters.samples import spread
 
-COLUMNS = "Plain sample, µs", "Cached over plain", "Live over plain", "From the cache"
+COLUMNS = "Plain, µs", "Cached", "Live", "Cached, with no workers", "From the cache"
+
+
+class Rounds(Dataset[float]):
+    """Each item is the seconds that a job took, in the process that made the item."""
+
+    def __init__(self, job: Callable[[], object]) -> None:
+        self.job = job
+
+    def __getitem__(self, index: int) -> float:
+        return timeit(self.job, number=1)
 
 
 def first_of(name: str, root: Path, count: int) -> MapDataset:
@@ -52,11 +68,20 @@ def report(
     hit_rate: Callable[[], float],
     rounds: int = 15,
 ) -> None:
-    times = side_by_side({name: each(get, range(count)) for name, get in getters.items()}, rounds)
+    jobs = {name: each(get, range(count)) for name, get in getters.items()}
+    here = side_by_side({name: jobs[name] for name in ("plain", "cached")}, rounds)
+    # A loader with one item leaves its worker idle until it is asked again.
+    loaders = [
+        DataLoader(Rounds(job), None, sampler=[0], num_workers=1, persistent_workers=True)
+        for job in jobs.values()
+    ]
+    seconds = [[list(loader)[-1] for loader in loaders] for _ in range(rounds + 2)]
+    times = dict(zip(jobs, np.array(seconds[2:]).T, strict=True))
     row(
         label,
         summary(1e6 * times["plain"] / count),
         *(summary(times[name] / times["plain"], "x") for name in ("cached", "live")),
+        summary(here["cached"] / here["plain"], "x"),
         f"{hit_rate():.1%}",
     )
 
