@@ -12,12 +12,13 @@ import torchvision
 from common import header, row, run_sections
 from recipes import MEAN, STD, make_model, transform_for
 from torch import Tensor, nn
-from torch.utils.data import Subset
 from torchvision import transforms as T
 
 import occamix_cache as oc
+from occamix_cache.adapters.protocols import MapDataset
 from occamix_cache.adapters.samples import spread
 from occamix_cache.functional import select_superpixels
+from occamix_cache.readers.base import PhotoFiles
 
 PRETRAINED = (
     "resnet18.a1_in1k",
@@ -82,8 +83,11 @@ def sweep(root: Path, scratch: Path) -> None:
         row(library, outcome, count)
 
 
-def views(dataset: Subset, cache: Path, transform: T.Compose, **options: int) -> oc.Batch:
-    built = oc.build_cache(dataset, cache, progress=False, **options)  # type: ignore[arg-type]
+def views(
+    photos: MapDataset, count: int, cache: Path, transform: T.Compose, q_range: tuple[int, int]
+) -> oc.Batch:
+    dataset = [photos[index] for index in spread(len(photos), count)]
+    built = oc.build_cache(dataset, cache, transform=transform, q_range=q_range, progress=False)
     wrapped = oc.SuperpixelDataset(dataset, built, transform=transform)
     torch.manual_seed(0)
     return oc.collate([wrapped[index] for index in range(len(wrapped))])
@@ -98,6 +102,7 @@ def attend(model: nn.Module, images: Tensor) -> tuple[Tensor, str]:
 def in_box(root: Path, scratch: Path) -> None:
     """CUB's test photographs, with the preset's test view and q, and no top_n."""
     photos = oc.open_dataset("cub", root, "test")
+    assert isinstance(photos, PhotoFiles)
     lines = [
         (photos.folder.parent / name).read_text().splitlines()
         for name in ("images.txt", "bounding_boxes.txt")
@@ -110,7 +115,12 @@ def in_box(root: Path, scratch: Path) -> None:
         mask[round(y) : round(y + height), round(x) : round(x + width)] = True
     crop = T.CenterCrop(224)
     inside, view = crop(inside), T.Compose([T.Resize((256, 256)), crop, T.ToTensor()])
-    batch = views(Subset(photos, chosen), scratch / "boxes.h5", view)
+    batch = views(photos, len(chosen), scratch / "boxes.h5", view, oc.PRESETS["cub"].q_range)
+
+    def score(label: str, method: str, attention: Tensor) -> None:
+        masks = select_superpixels(attention, batch.superpixels)
+        share = (masks & inside).sum((1, 2)) / masks.sum((1, 2))
+        row(label, method, f"{share.mean():.2f}", f"{masks.float().mean():.2f}")
 
     header("Model", "Attention", "Pasted pixels inside the box", "Mean `pasted`")
     row(f"chance, on {len(chosen)} photographs", "", f"{inside.float().mean():.2f}", "")
@@ -121,9 +131,11 @@ def in_box(root: Path, scratch: Path) -> None:
             row(f"`{name}`", "its weights could not be downloaded", "", "")
             continue
         attention, method = attend(model, normalise(batch.images))
-        masks = select_superpixels(attention, batch.superpixels)
-        share = (masks & inside).sum((1, 2)) / masks.sum((1, 2))
-        row(f"`{name}`", method, f"{share.mean():.2f}", f"{masks.float().mean():.2f}")
+        score(f"`{name}`", method, attention)
+        if name == PRETRAINED[0]:
+            mix, parts = oc.OcCaMix(model, fast=True), (normalise(batch.images), *batch[1:3])
+            batches = zip(*(part.split(16) for part in parts), strict=True)
+            score("The same with `fast=True`", "", torch.cat([mix.select(*b)[1] for b in batches]))
 
 
 def load(name: str) -> tuple[nn.Module, T.Normalize]:
@@ -141,10 +153,11 @@ def default_top_n(root: Path, scratch: Path) -> None:
     for name, size, count in ("cifar100", 32, 300), ("cub", 224, 100), ("cub", 448, 100):
         photos = oc.open_dataset(name, root)
         batch = views(
-            Subset(photos, spread(len(photos), count)),
+            photos,
+            count,
             scratch / f"{size}.h5",
             transform_for(name, train=True, size=size),
-            size=32 if size == 32 else size * 8 // 7,
+            oc.PRESETS[name].q_range,
         )
         attention, _ = attend(make_model("resnet18", size, pretrained=True), batch.images)
         pasted = select_superpixels(attention, batch.superpixels).float().mean()

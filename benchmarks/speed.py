@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import occamix_cache as oc
+from occamix_cache.readers.base import PhotoFiles
 
 OURS = "occamix-cache"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -33,6 +34,7 @@ Mix = Callable[[Sequence[Tensor]], tuple[Tensor, Tensor]]
 def build(root: Path, scratch: Path) -> None:
     """The whole command with start-up: 500 CUB photographs, the preset's levels, two workers."""
     cub = oc.open_dataset("cub", root)
+    assert isinstance(cub, PhotoFiles)
     levels = ",".join(
         map(str, oc.build_cache(cub, scratch / "x.h5", dry_run=True).settings.q_values)
     )
@@ -73,7 +75,7 @@ def training(root: Path, scratch: Path) -> None:
         photos = oc.open_dataset(dataset, root, transform=transform_for(dataset, train=True))
         cache = oc.build_cache(photos, scratch / f"{dataset}.h5", progress=False)
         plain, wrapped = (
-            endless(DataLoader(images, batch_size, shuffle=True, drop_last=True))
+            endless(DataLoader(images, batch_size, shuffle=True, drop_last=True))  # type: ignore[arg-type]
             for images in (photos, oc.SuperpixelDataset(photos, cache))
         )
         size = 32 if dataset == "cifar100" else 224

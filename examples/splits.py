@@ -4,6 +4,7 @@ import contextlib
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from options import SUPERPIXEL_METHODS
@@ -19,16 +20,16 @@ DEFAULT_HOLDOUT = 0.2
 def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
     """The two parts with their transforms, and the number of classes."""
 
-    def open_split(split: str, *, train: bool) -> Subset:
+    def open_split(split: str, *, train: bool) -> tuple[Subset, list[str], Sequence[int]]:
         transform = transform_for(options.dataset, train=train, size=options.size)
         photos = oc.open_dataset(
             options.dataset, options.root, split, download=options.download, transform=transform
         )
         count = min(options.limit or len(photos), len(photos))
-        return Subset(photos, [i * len(photos) // count for i in range(count)])
+        indices = [i * len(photos) // count for i in range(count)]
+        return Subset(cast(Dataset, photos), indices), photos.classes, photos.targets
 
-    train = open_split("train", train=True)
-    classes, all_targets = train.dataset.classes, train.dataset.targets
+    train, classes, all_targets = open_split("train", train=True)
     if len(classes) < 2:
         raise oc.OcCaMixError(f"Expected a folder for each class in {options.root}, but found one.")
     cache = None if options.live or options.mix not in SUPERPIXEL_METHODS else options.cache
@@ -39,17 +40,17 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
 
     test = None
     if options.evaluate_on or (options.dataset != "folder" and not options.holdout):
-        test = open_split(options.evaluate_on or "test", train=False)
+        test = open_split(options.evaluate_on or "test", train=False)[0]
     for split in () if test or options.holdout else VALIDATION_SPLITS:
         with contextlib.suppress(oc.OcCaMixError):
-            test = test or open_split(split, train=False)
+            test = test or open_split(split, train=False)[0]
     share = 0 if test else options.holdout or DEFAULT_HOLDOUT
     train.indices, held = hold_out(train.indices, all_targets, share, options.per_class)
     if test is None:
         if not held:
             raise oc.OcCaMixError("Expected a class with two images, to hold one out for scoring.")
         print(f"Holding out {len(held):,} training images for validation.")
-        test = Subset(open_split("train", train=False).dataset, held)
+        test = Subset(open_split("train", train=False)[0].dataset, held)
 
     if options.mix in SUPERPIXEL_METHODS:
         return oc.SuperpixelDataset(train, cache, q_range=options.q_range), test, len(classes)

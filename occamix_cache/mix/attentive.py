@@ -1,6 +1,6 @@
 """Mixers that paste what a model attends to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -13,6 +13,9 @@ from .frozen import Forward
 from .functional import cell_labels, check_overlap, overlay, select_superpixels, take
 from .mixer import Mixer
 from .shift import CANDIDATES, REACH, choose_offsets, shifted
+
+_FAST_DIVISOR = 8  # with `fast`, one image in this many goes through the model
+_MOMENTUM = 0.1  # a batch's weight in the running mean of attention
 
 
 class OcCaMix(Mixer):
@@ -30,7 +33,8 @@ class OcCaMix(Mixer):
         top_n: How many cells of the attention map each choose a superpixel. Default: as many as
             paste about a fifth of the image, which is 3 of 4x4, 9 of 7x7 and 18 of 14x14.
         p: The chance that a batch is mixed.
-        fast: Draw all the partners from an eighth of the batch, and run the model only on those.
+        fast: Run the model on only an eighth of the batch. The other images get the running mean
+            of those maps: where the model usually looks.
         shift: Move the pasted parts to where they hide little of what the model attends to.
         overlap: A cell chooses by "pixels" inside it, or by the "share" of a superpixel inside it.
         features: The layer that gives the feature map, or its name. Default: found.
@@ -92,39 +96,23 @@ class OcCaMix(Mixer):
         elif features is not None or not callable(attention):
             raise OcCaMixError("Give either features=, or a function as attention=.")
         self.attention = attention
+        self._mean_attention: Tensor | None = None
 
     def select(
         self, images: Tensor, targets: Tensor, superpixels: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        attention = self._attend(images, targets)
+        attention = (self._attend_to_few if self.fast else self._attend)(images, targets)
         top_n = self.top_n
         if superpixels is None:
             superpixels = cell_labels(attention, *images.shape[2:]).expand(len(images), -1, -1)
             top_n = top_n or max(1, round(attention.shape[1:].numel() * 9 / 49))
         return select_superpixels(attention, superpixels, top_n, overlap=self.overlap), attention
 
-    def _partners(self, count: int, given: Sequence[int] | Tensor | None) -> Tensor:
-        """With `fast`, the first few partners are repeated through the batch."""
-        if not self.fast:
-            return super()._partners(count, given)
-        if given is not None:
-            raise OcCaMixError("With fast=True the mixer draws the partners. Leave out partners=.")
-        few = _few_of(count)
-        # Images whose index leaves remainder r take from one that leaves r + 1, and so never from
-        # themselves unless there is just one partner.
-        remainders = torch.arange(1, few + 1, device="cpu") % few
-        donors = remainders + few * (self.draw(few) * (count // few)).long()
-        return donors[torch.arange(count, device="cpu") % few]
-
     def mix(
         self, images: Tensor, targets: Tensor, superpixels: Tensor | None, partners: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        if self.fast:
-            masks, attention = self._select_few(images, targets, superpixels, partners)
-        else:
-            given, attention = self.select(images, targets, superpixels)
-            masks = given.index_select(0, partners)
-        pixels = take(images, partners)
+        given, attention = self.select(images, targets, superpixels)
+        masks, pixels = given.index_select(0, partners), take(images, partners)
         if self.shift:
             reach = REACH * torch.tensor(images.shape[2:], device="cpu")
             candidates = ((2 * self.draw(CANDIDATES, 2) - 1) * reach).round().long()
@@ -133,16 +121,15 @@ class OcCaMix(Mixer):
             masks, pixels = shifted(masks, offsets), shifted(pixels, offsets)
         return overlay(images, masks, pixels), masks, attention
 
-    def _select_few(
-        self, images: Tensor, targets: Tensor, superpixels: Tensor | None, partners: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The outputs' masks, from a pass over the partners. The rest get their mean attention."""
-        count, donors = len(images), partners[: _few_of(len(images))]
-        maps = None if superpixels is None else superpixels[donors]
-        given, attention = self.select(take(images, donors), targets[donors], maps)
-        index, attention = torch.arange(count, device=images.device), attention.float()
-        masks = given[index % len(donors)] & (partners != index)[:, None, None]
-        return masks, attention.mean(0).repeat(count, 1, 1).index_copy_(0, donors, attention)
+    def _attend_to_few(self, images: Tensor, targets: Tensor) -> Tensor:
+        """The first images' own attention, and for the others the running mean of such maps."""
+        few = max(1, len(images) // _FAST_DIVISOR)
+        maps = self._attend(images[:few], targets[:few]).float()
+        mean, earlier = maps.nan_to_num(0, 0, 0).mean(0), self._mean_attention
+        if earlier is not None and earlier.shape == mean.shape:
+            mean = earlier.to(mean.device).lerp(mean, _MOMENTUM)
+        self._mean_attention = mean
+        return torch.cat([maps, mean.expand(len(images) - few, -1, -1)])
 
     def _attend(self, images: Tensor, targets: Tensor) -> Tensor:
         if isinstance(self.attention, ModelAttention):
@@ -160,11 +147,6 @@ class OcCaMix(Mixer):
     def _settings(self) -> dict[str, object]:
         own = {name: getattr(self, name) for name in ("top_n", "fast", "shift")}
         return {**own, **super()._settings(), "attention": self.attention}
-
-
-def _few_of(count: int) -> int:
-    """How many images of a batch are partners with `fast`."""
-    return max(1, count // 8)
 
 
 class AttentiveCutMix(OcCaMix):

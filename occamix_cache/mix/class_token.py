@@ -6,6 +6,7 @@ classify. Its attention weights are read from the calls that every implementatio
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -47,7 +48,7 @@ class ClassTokenAttention(FunctionWatcher):
     ) -> None:
         if func is F.scaled_dot_product_attention:
             query, key = tensors_in([*args, kwargs.get("query"), kwargs.get("key")])[:2]
-            scale = kwargs.get("scale") or query.shape[-1] ** -0.5
+            scale = cast(float | None, kwargs.get("scale")) or query.shape[-1] ** -0.5
             weights = (query[..., :1, :] @ key.mT * scale).softmax(-1)
         elif func in (F.multi_head_attention_forward, F.softmax, torch.softmax, Tensor.softmax):
             weights = tensors_in(result)[-1]

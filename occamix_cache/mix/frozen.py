@@ -100,7 +100,8 @@ def _frozen(model: nn.Module) -> Iterator[None]:
 
 
 def _copy_attributes(module: nn.Module) -> dict[str, object]:
-    attributes = vars(module) | {"training": False}  # an overridden train() may do more than this
+    attributes = vars(module).copy()
+    attributes["training"] = False  # directly, because an overridden train() may do more
     for name in attributes.keys() - _BOOKKEEPING:
         if type(attributes[name]) in (dict, list):  # some models fill a cache when evaluated
             attributes[name] = attributes[name].copy()

@@ -81,8 +81,10 @@ def find_layers(
     calls = trace.calls[: trace.calls.index(classifier)] if classifier else trace.calls
     source, embedding = _feature_map(calls, size, features)
     shape = source.output_shape
-    head = classifier and _head(classifier, calls[calls.index(source) + 1 :])
-    width = math.prod(head.input_shape) if head else classifier and classifier.input_shape[0]
+    head, width = None, None
+    if classifier:
+        head = _head(classifier, calls[calls.index(source) + 1 :])
+        width = math.prod(head.input_shape if head else classifier.input_shape[:1])
     channels_first = len(shape) == 3 and _is_channels_first(shape, width, size)
     layers = FeatureLayers(
         Method.FEATURE_NORM, source.name, channels_first, embedding.name if embedding else None

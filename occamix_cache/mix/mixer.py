@@ -110,7 +110,9 @@ class Mixer:
         self.model, self.p, self.num_classes = model, p, num_classes
         self.label_smoothing, self.generator = label_smoothing, generator
         self._frozen = None if model is None else FrozenModel(model, forward)
-        self._classifier = self._frozen and layer_name(self._frozen, "classifier", classifier)
+        self._classifier = (
+            layer_name(self._frozen, "classifier", classifier) if self._frozen else None
+        )
 
     def __call__(self, batch: BatchLike) -> tuple[Tensor, Tensor]:
         details = self.details(batch)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from helpers import tiny_network
 
-from occamix_cache import OcCaMix, OcCaMixError
+from occamix_cache import ModelAttention, OcCaMix
 from occamix_cache.mix.shift import choose_offsets, shifted
 
 RECIPE = {"fast": True, "shift": True}
@@ -16,29 +16,28 @@ def many(batch, count):
     return images, torch.arange(count), batch.superpixels[torch.arange(count) % 5]
 
 
-@pytest.mark.parametrize(("count", "few"), [(2, 1), (15, 1), (16, 2), (37, 4)])
-def test_fast_is_the_frozen_pass_over_a_few_partners(batch, count, few):
-    model, batch, passes = tiny_network(count), many(batch, count), []
+@pytest.mark.parametrize(("count", "few"), [(2, 1), (15, 1), (37, 4)])
+def test_fast_attends_to_a_few_and_gives_the_rest_their_running_mean(batch, count, few):
+    model, passes = tiny_network(count), []
+    first, second = many(batch, count), many(batch, count)
+    maps = [ModelAttention(model)(images[:few]) for images, _, _ in (first, second)]
     mix = OcCaMix(model, p=1, fast=True)
-    mix(batch)
+    mix(first)
     model.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
-    fast = mix.details(batch)
-    assert passes == [few] == [len(fast.partners.unique())]
-
-    full = OcCaMix(model, p=1).details(batch, partners=fast.partners)
-    others = fast.partners != torch.arange(count)
-    assert others.sum() == count - (few == 1) and not fast.masks[~others].any()
-    assert torch.equal(fast.images, full.images)
-    assert torch.equal(fast.masks[others], full.masks[others])
-    torch.testing.assert_close(fast.targets, full.targets)
-    torch.testing.assert_close(fast.attention[fast.partners], full.attention[fast.partners])
+    fast = mix.details(second)
+    mean = 0.9 * maps[0].mean(0) + 0.1 * maps[1].mean(0)
+    assert passes == [few]
+    torch.testing.assert_close(fast.attention, torch.cat([maps[1], mean.repeat(count - few, 1, 1)]))
+    plain = OcCaMix(model, p=1, attention=lambda _: fast.attention)
+    torch.testing.assert_close(plain.details(second, partners=fast.partners), fast)
 
 
-def test_fast_draws_its_partners_from_the_whole_batch(batch):
-    mix, batch = OcCaMix(tiny_network(16), p=0, fast=True), many(batch, 16)
-    assert len(torch.cat([mix.details(batch).partners for _ in range(80)]).unique()) == 16
-    with pytest.raises(OcCaMixError, match="Leave out partners="):
-        mix.details(batch, partners=range(16))
+def test_fast_survives_a_nan_and_a_change_of_size(batch):
+    mix = OcCaMix(tiny_network(), p=1, fast=True)
+    mix(batch._replace(images=batch.images * torch.nan))
+    assert mix.details(batch).attention.isfinite().all()
+    smaller = batch.images[..., :32], batch.targets, batch.superpixels[..., :32]
+    assert mix.details(smaller).attention.shape == (5, 8, 4)
 
 
 def test_the_options_work_compiled_with_autocast_accumulation_and_validation(batch):
