@@ -13,7 +13,6 @@ from torch.utils.data import Dataset, Subset
 
 import occamix_cache as oc
 
-VALIDATION_SPLITS = "val", "valid", "validation"
 DEFAULT_HOLDOUT = 0.2
 
 
@@ -41,9 +40,9 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
     test = None
     if options.evaluate_on or (options.dataset != "folder" and not options.holdout):
         test = open_split(options.evaluate_on or "test", train=False)[0]
-    for split in () if test or options.holdout else VALIDATION_SPLITS:
-        with contextlib.suppress(oc.OcCaMixError):
-            test = test or open_split(split, train=False)[0]
+    elif not options.holdout:
+        with contextlib.suppress(oc.MissingSplitError):
+            test = open_split("val", train=False)[0]
     share = 0 if test else options.holdout or DEFAULT_HOLDOUT
     train.indices, held = hold_out(train.indices, all_targets, share, options.per_class)
     if test is None:

@@ -206,7 +206,11 @@ def main(options: Namespace) -> None:
         "pin_memory": device.type == "cuda",
     }
     collate = oc.collate if isinstance(train, oc.SuperpixelDataset) else None
-    train_loader = DataLoader(train, sampler=sampler, collate_fn=collate, **loading)
+    # A last batch of a few images would give a noisy step, and noisy batch norm statistics.
+    whole = len(sampler) >= options.batch_size
+    train_loader = DataLoader(
+        train, sampler=sampler, collate_fn=collate, drop_last=whole, **loading
+    )
     test_loader = DataLoader(test, sampler=range(RANK, len(test), WORLD), **loading)
 
     run = Run(options, classes, device)

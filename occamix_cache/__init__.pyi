@@ -11,6 +11,7 @@ from .data.transform import SuperpixelTransform as SuperpixelTransform
 from .errors import CacheMissError as CacheMissError
 from .errors import CacheMissWarning as CacheMissWarning
 from .errors import DamagedCacheError as DamagedCacheError
+from .errors import MissingSplitError as MissingSplitError
 from .errors import OcCaMixError as OcCaMixError
 from .errors import UnreadableImageError as UnreadableImageError
 from .export import export_maps as export_maps

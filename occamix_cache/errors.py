@@ -9,6 +9,10 @@ class UnreadableImageError(OcCaMixError):
     """One image of a dataset cannot be decoded."""
 
 
+class MissingSplitError(OcCaMixError):
+    """A dataset has no split of that name."""
+
+
 class DamagedCacheError(OcCaMixError):
     """Part of a cache fails its checksum."""
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..errors import OcCaMixError, UnreadableImageError
+from ..errors import MissingSplitError, OcCaMixError, UnreadableImageError
 from ..options import option
 from ..pixels import ValueRange, finite_range
 from ..source import Source
@@ -110,7 +110,7 @@ def spread(count: int, most: int) -> list[int]:
 
 def check_split(dataset: str, split: str, splits: Sequence[str]) -> None:
     if split not in splits:
-        raise OcCaMixError(
+        raise MissingSplitError(
             f"Expected {option('split')} to name a split of {dataset} "
             f"({printable(', '.join(splits))}), but found {split!r}."
         )
