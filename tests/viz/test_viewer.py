@@ -1,5 +1,6 @@
 """The page, driven in Chromium, or in Firefox with TEST_BROWSER=firefox."""
 
+import base64
 import functools
 import io
 import os
@@ -398,9 +399,12 @@ def test_a_wrong_root_gets_a_warning_and_advice_that_works(show, stored, inspect
 
 def test_without_scripts_there_is_a_picture_and_a_reason(show):
     page = show(index=YELLOW, scripts=False)
-    pixels = np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB")).astype(int)
-    assert (np.abs(pixels - (255, 214, 0)).max(axis=2) < 20).mean() > 0.05
-    assert "need JavaScript" in page.inner_text("body") and "Borders" not in page.inner_text("body")
+    source, height, text = page.evaluate(  # Firefox takes no screenshot without scripts
+        "[document.images[0].src, document.images[0].offsetHeight, document.body.innerText]"
+    )
+    pixels = Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2])))
+    assert np.median(pixels, axis=(0, 1)) == pytest.approx((255, 214, 0), abs=10) and height > 400
+    assert "need JavaScript" in text and "Borders" not in text
 
 
 def test_a_preview_refuses_what_the_mixer_refuses(tmp_path):
