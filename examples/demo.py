@@ -21,16 +21,16 @@ def small_network(classes: int) -> nn.Module:
 def main(folder: Path = Path("demo")) -> None:
     torch.manual_seed(0)
     photos = open_dataset("sample")
-    print(build_cache(photos, folder / "sample.h5", q_range=(30, 100)))
-
     transform = T.Compose(
         [T.RandomResizedCrop(224, scale=(0.5, 1)), T.RandomHorizontalFlip(), T.ToTensor()]
     )
+    print(build_cache(photos, folder / "sample.h5", transform=transform, q_range=(30, 100)))
+
     train = SuperpixelDataset(photos, folder / "sample.h5", transform=transform)
     loader = DataLoader(train, batch_size=5, shuffle=True, collate_fn=collate)
     model = small_network(len(photos.classes))
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    mix = OcCaMix(model, top_n=9)
+    mix = OcCaMix(model)
 
     for epoch in range(1, 21):
         total = 0.0
@@ -44,7 +44,7 @@ def main(folder: Path = Path("demo")) -> None:
         if epoch == 1 or epoch % 5 == 0:
             print(f"Epoch {epoch:2}: loss {total / len(loader):.2f}")
 
-    details = OcCaMix(model, top_n=9, p=1).details(batch)
+    details = OcCaMix(model, p=1).details(batch)
     draw_batch(batch, details).save(folder / "mixes.png")
     print(f"{train.hit_rate:.0%} of the views came from the cache. See {folder / 'mixes.png'}")
 

@@ -70,7 +70,7 @@ def test_help_gives_every_parameter_and_an_example_that_runs(name, tmp_path, mon
     monkeypatch.chdir(tmp_path)
     thing = CALLABLE[name]
     explained = inspect.getdoc(occamix_cache.OcCaMix if name == "AttentiveCutMix" else thing)
-    for parameter in inspect.signature(thing).parameters:
+    for parameter in getattr(thing, "_fields", None) or inspect.signature(thing).parameters:
         assert re.search(rf"\b{parameter}\b", explained), parameter
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
     for examples in doctest.DocTestFinder().find(thing):

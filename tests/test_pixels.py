@@ -43,7 +43,7 @@ def test_the_fingerprint_of_bytes_is_that_of_the_first_release():
         lambda x: x.astype(np.int64) + 10**12,
         lambda x: (x / 255).astype(np.float16),
         lambda x: x * 1e-9 - 3e-8,
-        lambda x: Image.fromarray(x * np.uint16(16)),
+        lambda x: Image.fromarray(x.astype(np.uint16) * 16),
         lambda x: Image.fromarray(x * np.float32(-1) * -7),
         lambda x: torch.tensor(x, dtype=torch.bfloat16)[None].requires_grad_(),
         lambda x: np.dstack([x / 255] * 3 + [np.full(x.shape, 9.0)]),

@@ -31,7 +31,7 @@ class OcCaMix(Mixer):
     Args:
         model: The model in training. It is run once, frozen, for each batch that is mixed.
         top_n: How many cells of the attention map each choose a superpixel. Default: as many as
-            paste about a fifth of the image, which is 3 of 4x4, 9 of 7x7 and 18 of 14x14.
+            paste about a fifth of the image, which is 4 of 4x4, 9 of 7x7 and 13 of 14x14.
         p: The chance that a batch is mixed.
         fast: Run the model on only an eighth of the batch. The other images get the running mean
             of those maps: where the model usually looks.

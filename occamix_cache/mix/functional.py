@@ -108,12 +108,12 @@ def take(images: Tensor, indices: Tensor) -> Tensor:
 
 
 def default_top_n(attention: Tensor) -> int:
-    """The paper takes 3 cells of 4x4 and 9 of 7x7, which paste about a fifth of the image.
+    """As many cells as paste about a fifth of the image, like the paper's 9 of 7x7.
 
-    Past 7x7, several cells choose each superpixel, so the number grows only with the grid's side.
+    Each cell brings a whole superpixel, so on a finer grid the number grows only slowly.
     """
-    cells = attention.shape[1:].numel() / 49
-    return max(1, round(9 * min(cells, cells**0.5)))
+    cells = attention.shape[1:].numel()
+    return max(1, round(min(cells / 4, 9 * (cells / 49) ** 0.25)))
 
 
 def top_cells(attention: Tensor, top_n: int) -> Tensor:

@@ -124,7 +124,9 @@ def open_dataset(
         photos = READERS[name](folder, split)
     except DatasetNotFoundError as error:
         if name in ARCHIVES and not download:
-            advice = f"Or fetch it, with {option('download', True)}."
+            advice = (
+                f"Or fetch it with {option('download', True)}, which build and open_dataset take."
+            )
             raise DatasetNotFoundError(f"{error} {advice}") from error
         if not download:
             raise

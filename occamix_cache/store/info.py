@@ -83,7 +83,7 @@ def format_info(info: Info) -> str:
     Example:
         >>> from occamix_cache import build_cache, cache_info, format_info, open_dataset
         >>> report = build_cache(open_dataset("sample"), "s.h5", size=32, workers=1, progress=False)
-        >>> "32 px with proportions kept" in format_info(cache_info("s.h5"))
+        >>> "32x32" in format_info(cache_info("s.h5"))
         True
     """
     source = info["source"]

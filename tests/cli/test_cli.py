@@ -117,7 +117,10 @@ def test_odd_terminals_and_paths(tmp_path):
 
 
 def test_a_value_range_is_used_and_remembered(command, tmp_path):
-    save(Image.fromarray(np.asarray(photo(0))[..., 0] * np.uint16(16)), tmp_path / "data/a.png")
+    save(
+        Image.fromarray(np.asarray(photo(0))[..., 0].astype(np.uint16) * 16),
+        tmp_path / "data/a.png",
+    )
     summary = command("build", "--dataset=folder", "--value-range", 0, 4095)
     assert "value_range=(0.0, 4095.0)" in summary
     assert "up to date" in command("build", "--dataset=folder")

@@ -194,7 +194,7 @@ def test_off_the_cpu_no_tensor_is_larger_than_the_batch(kind):
     assert images.nbytes <= max(sizes) < 1.01 * images.nbytes
 
 
-@pytest.mark.parametrize(("side", "top_n"), [(2, 1), (4, 3), (7, 9), (14, 18)])
+@pytest.mark.parametrize(("side", "top_n"), [(2, 1), (4, 4), (7, 9), (14, 13)])
 def test_top_n_suits_the_grid(side, top_n):
     labels = torch.arange(1, side * side + 1).view(1, side, side)
     assert functional.select_superpixels(torch.rand(1, side, side), labels).sum() == top_n

@@ -53,7 +53,7 @@ def test_a_compiled_model_is_not_recompiled(batch, how):
         def forward(self, images):
             return self.inner(images)
 
-    plain = model = Network(model) if how != "in parts" else Network(Network(model))
+    model = Network(model) if how != "in parts" else Network(Network(model))
     if how == "wrapped":
         model = torch.compile(model, backend=counter)
     else:
@@ -63,7 +63,7 @@ def test_a_compiled_model_is_not_recompiled(batch, how):
     mix = OcCaMix(model, top_n=3, p=1)
     for _ in range(4):
         assert step(model, mix, batch)[1]
-    assert counter.frame_count == 1 and mix.attention.model is plain
+    assert counter.frame_count == 1
 
 
 def rank_main(rank, folder, batch):

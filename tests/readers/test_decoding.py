@@ -37,8 +37,8 @@ def sideways():
     [
         ("grey.png", lambda: photo(0).convert("L"), True, 0),
         ("grey-alpha.png", lambda: photo(0).convert("LA"), True, 0),
-        ("16-bit.png", lambda: Image.fromarray(grey() * np.uint16(257)), True, 0),
-        ("16-bit.pgm", lambda: Image.fromarray(grey() * np.uint16(257)), True, 0),
+        ("16-bit.png", lambda: Image.fromarray(grey().astype(np.uint16) * 257), True, 0),
+        ("16-bit.pgm", lambda: Image.fromarray(grey().astype(np.uint16) * 257), True, 0),
         ("float.tif", lambda: Image.fromarray(grey() / np.float32(255)), True, 0),
         ("alpha.png", lambda: photo(0).convert("RGBA"), False, 0),
         ("cmyk.tif", lambda: photo(0).convert("CMYK"), False, 0),
@@ -177,7 +177,7 @@ def test_a_source_reopens_the_pixels_of_an_image_folder(tmp_path):
     root = tmp_path / "photos"
     save(turned := sideways(), root / "train/turned.jpg", exif=turned.getexif())
     save(Image.merge("RGBA", [*photo(1).split(), photo(2).convert("L")]), root / "car/alpha.png")
-    save(Image.fromarray(grey() * np.uint16(2)), root / "car/deep.png")
+    save(Image.fromarray(grey().astype(np.uint16) * 2), root / "car/deep.png")
     cache = SuperpixelCache(build_cache(ImageFolder(root), tmp_path / "c.h5", **SMALL))
     assert [cache.find(image) for image, _ in open_source(cache.source)] == [0, 1, 2]
 
@@ -188,7 +188,7 @@ def test_a_source_reopens_the_pixels_of_an_image_folder(tmp_path):
 
 
 def test_a_source_remembers_its_value_range(tmp_path):
-    save(Image.fromarray(grey() * np.uint16(16)), tmp_path / "scans/a.png")
+    save(Image.fromarray(grey().astype(np.uint16) * 16), tmp_path / "scans/a.png")
     scans = open_dataset("folder", tmp_path / "scans", value_range=(0, 4080))
     cache = SuperpixelCache(build_cache(scans, tmp_path / "c.h5", **SMALL))
     assert cache.source == scans.source

@@ -5,6 +5,7 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import pytest
 from helpers import REPOSITORY, run
 from llvmlite.binding import get_host_cpu_features
@@ -33,6 +34,8 @@ def test_processes_compile_once_between_them_for_avx2(tmp_path):
         outputs = pool.map(lambda _: run(sys.executable, "-c", CHECK, **environment), range(2))
     assert "".join(outputs).count("Compiling") == 1
 
+    if numba.version_info.short < (0, 68):  # older ones load by the slower, public way
+        return
     loads_little = "import sys, occamix_cache.segment.kernel; print('scipy.linalg' in sys.modules)"
     assert run(sys.executable, "-c", loads_little, **environment).strip() == "False"
 
