@@ -136,6 +136,9 @@ def in_box(root: Path, scratch: Path) -> None:
             mix, parts = oc.OcCaMix(model, fast=True), (normalise(batch.images), *batch[1:3])
             batches = zip(*(part.split(16) for part in parts), strict=True)
             score("The same with `fast=True`", "", torch.cat([mix.select(*b)[1] for b in batches]))
+            flat = nn.Sequential(*list(model.children())[:-2], nn.Flatten(), nn.Linear(512 * 49, 2))
+            attention, method = attend(flat, parts[0])
+            score("The same with a flattening head, as VGG has", method, attention)
 
 
 def load(name: str) -> tuple[nn.Module, T.Normalize]:

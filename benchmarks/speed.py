@@ -56,10 +56,11 @@ def build(root: Path, scratch: Path) -> None:
         OURS: lambda: run(*command, "--workers=2", "--overwrite", "--output", ours),
         "plain script": lambda: run(*script, 500, 256, levels, 2),
     }
-    times = side_by_side(jobs, 2, warm=False)
+    jobs[OURS]()  # so that the kernel is compiled, and the files have been read once
+    times = side_by_side(jobs, 1, warm=False)
     header("Build", "Seconds", "Times ours")
     for name, values in times.items():
-        row(name, summary(values), summary(values / times[OURS], "x"))
+        row(name, f"{values[0]:.1f}", f"{values[0] / times[OURS][0]:.1f}x")
     with h5py.File(ours) as first, h5py.File(plain) as second:
         same = [np.mean(a == b) for a, b in zip(first["labels"], second["labels"], strict=True)]
         print(f"\nThe files agree on {np.mean(same):.3%} of the pixels of {first['labels'].shape}.")
@@ -70,7 +71,7 @@ def training(root: Path, scratch: Path) -> None:
 
     The loader runs in this process, so the cost of the maps is counted in full.
     """
-    header("Model", "Batch", "CutMix, ms a step", "`fast=True` over it", "The frozen pass over it")
+    header("Model", "Batch", "CutMix, ms a step", "`fast`", "`fast` and `shift`", "The frozen pass")
     for name, dataset, batch_size in TRAINING:
         photos = oc.open_dataset(dataset, root, transform=transform_for(dataset, train=True))
         cache = oc.build_cache(photos, scratch / f"{dataset}.h5", progress=False)
@@ -87,10 +88,13 @@ def training(root: Path, scratch: Path) -> None:
         jobs = {
             "cutmix": partial(steps, plain, partial(apply, cutmix), lambda b: (b[0], b[1])),
             "fast": partial(steps, wrapped, oc.OcCaMix(model, p=1, fast=True), unmixed),
+            "shift": partial(
+                steps, wrapped, oc.OcCaMix(model, p=1, fast=True, shift=True), unmixed
+            ),
             "frozen": partial(steps, wrapped, oc.OcCaMix(model, p=1), unmixed),
         }
-        times = side_by_side(jobs, 200 if name == "small" else 15)
-        ratios = (summary(times[method] / times["cutmix"], "x") for method in ("fast", "frozen"))
+        times = side_by_side(jobs, 50 if name == "small" else 10)
+        ratios = (summary(times[method] / times["cutmix"], "x") for method in list(jobs)[1:])
         row(f"`{name}` at {size} px", batch_size, summary(500 * times["cutmix"]), *ratios)
 
 

@@ -50,7 +50,7 @@ def find_classifier(trace: Trace, name: str | None) -> Call | None:
                 "not. Name another, or leave it out."
             )
         return named[-1]
-    candidates = [call for call in trace.last_layers if _is_matrix(call)]
+    candidates = [call for call in trace.last_layers if _is_matrix(call) and not _on_tokens(call)]
     if trace.logits is not None:  # several are then averaged, as in a distilled model
         return next((c for c in candidates if width_of(c) == trace.logits.shape[1]), None)
     if len({call.name for call in candidates}) > 1:
@@ -178,6 +178,10 @@ def _is_channels_first(shape: tuple[int, ...], width: int | None, size: torch.Si
 def _is_matrix(call: Call) -> bool:
     weight = getattr(call.module, "weight", None)
     return isinstance(weight, Tensor) and weight.ndim > 1 and math.prod(weight.shape[2:]) == 1
+
+
+def _on_tokens(call: Call) -> bool:
+    return isinstance(call.module, nn.Linear) and _is_spatial(call.input_shape)
 
 
 def _is_spatial(shape: tuple[int, ...]) -> bool:

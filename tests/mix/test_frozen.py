@@ -102,5 +102,8 @@ def train_on_two_ranks(rank, store, batch):
     dist.destroy_process_group()
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.cpu.Stream, "record_event"), reason="this torch has no FSDP2 on a CPU"
+)
 def test_no_rank_is_left_waiting_under_fsdp_or_ddp(batch, tmp_path):
     torch.multiprocessing.spawn(train_on_two_ranks, (tmp_path / "store", tuple(batch)), 2)
