@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from ..errors import OcCaMixError
 from ..options import option
@@ -147,6 +147,8 @@ def _cluster(scheduler: str) -> Iterator[Runner]:
 def _start_worker(parent: int, load_kernel: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
+    # loky would take a dataset's import of torch for a leak, and restart the worker with a warning.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     # Once glibc has freed a large block it keeps smaller ones, and need not fault in each image's.
     np.empty(30 << 20, np.uint8)
     # Collecting among Numba's many objects would take much of a worker's start and exit.

@@ -88,3 +88,20 @@ def test_a_dask_cluster_that_grows_uses_every_worker(tmp_path, monkeypatch):
         build_cache(images, path, scheduler=cluster.scheduler_address, **SMALL)
     assert len(names) == 4
     assert verify_cache(path, images).covered == 100
+
+
+def test_a_worker_that_loads_a_large_library_is_not_restarted(tmp_path, recwarn):
+    parent, rows = os.getpid(), photos(8)
+
+    class Heavy:
+        def __len__(self):
+            return len(rows)
+
+        def __getitem__(self, index):
+            if os.getpid() != parent and not hasattr(os, "ballast"):
+                os.ballast = b"x" * 350_000_000
+                time.sleep(1.1)
+            return rows[index]
+
+    assert build_cache(Heavy(), tmp_path / "a.h5", **SMALL | {"workers": 2}).segmented == 8
+    assert not [warning for warning in recwarn if "worker stopped" in str(warning.message)]
