@@ -62,7 +62,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--p", type=float, help="the chance that a batch is mixed (0.5; GridMix 0.8)")
     add("--q-range", type=_positive, nargs=2, metavar=("MIN", "MAX"), help="equal for a fixed q")
     add("--top-n", type=_positive, help="cells or superpixels to take")
-    add("--fast", action="store_true", help="OcCaMix: attend to an eighth of each batch")
+    add("--fast", action="store_true", help="OcCaMix: attend to a sixteenth of each batch")
     add("--shift", action="store_true", help="OcCaMix: move the parts off the image's own object")
     add("--grid", type=_positive, help="GridMix's cells along a side")
     add(

@@ -14,7 +14,7 @@ from .functional import cell_labels, check_overlap, overlay, select_superpixels,
 from .mixer import Mixer
 from .shift import CANDIDATES, REACH, choose_offsets, shifted
 
-_FAST_DIVISOR = 8  # with `fast`, one image in this many goes through the model
+_FAST_DIVISOR = 16  # with `fast`, one image in this many goes through the model
 _MOMENTUM = 0.1  # a batch's weight in the running mean of attention
 
 
@@ -33,7 +33,7 @@ class OcCaMix(Mixer):
         top_n: How many cells of the attention map each choose a superpixel. Default: as many as
             paste about a fifth of the image, which is 4 of 4x4, 9 of 7x7 and 13 of 14x14.
         p: The chance that a batch is mixed.
-        fast: Run the model on only an eighth of the batch. The other images get the running mean
+        fast: Run the model on a sixteenth of the batch. The other images get the running mean
             of those maps: where the model usually looks.
         shift: Move the pasted parts to where they hide little of what the model attends to.
         overlap: A cell chooses by "pixels" inside it, or by the "share" of a superpixel inside it.

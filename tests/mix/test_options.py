@@ -16,7 +16,7 @@ def many(batch, count):
     return images, torch.arange(count), batch.superpixels[torch.arange(count) % 5]
 
 
-@pytest.mark.parametrize(("count", "few"), [(2, 1), (15, 1), (37, 4)])
+@pytest.mark.parametrize(("count", "few"), [(2, 1), (31, 1), (50, 3)])
 def test_fast_attends_to_a_few_and_gives_the_rest_their_running_mean(batch, count, few):
     model, passes = tiny_network(count), []
     first, second = many(batch, count), many(batch, count)
