@@ -37,7 +37,7 @@ def with_borders(
     photo: np.ndarray | None, labels: np.ndarray, side: int = PANEL_SIDE
 ) -> np.ndarray:
     """Each border as a white line beside a dark one, so that it shows on any colour."""
-    size = panel_size(*labels.shape, side)
+    size = panel_size(labels.shape[0], labels.shape[1], side)
     labels = resize(labels, size)
     picture = label_colours(labels) if photo is None else resize(photo, size)
     down, across = labels[:-1] != labels[1:], labels[:, :-1] != labels[:, 1:]
