@@ -212,7 +212,10 @@ def test_the_address_holds_the_view(show, tmp_path):
 
     def away_and_back():
         page.goto((tmp_path / "away.html").as_uri())
-        page.evaluate("history.back()")
+        if FIREFOX:
+            page.evaluate("history.back()")
+        else:  # where the navigation can end the evaluation before it has answered
+            page.go_back()
         page.wait_for_selector("#stage")
 
     for leave in page.reload, away_and_back:
