@@ -4,5 +4,4 @@ MAX_SOURCE_PIXELS = 150_000_000
 MAX_CANVAS = 2048
 MAX_SLIC_PIXELS = 4096 * 4096
 MAX_SLIC_SIDE = 65_535  # as in JPEG; the kernel holds positions in float32
-MAX_Q = 5000  # keeps every label below LABEL_LIMIT, whatever the image
-LABEL_LIMIT = 32768
+MAX_Q = 5000  # keeps every label within int16, whatever the image

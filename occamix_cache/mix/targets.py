@@ -14,10 +14,9 @@ Values are checked only on the CPU, since reading them back would stall an accel
 import torch
 from torch import Tensor
 
+from ..adapters.rows import NO_TARGET
 from ..errors import OcCaMixError
 from .functional import can_read
-
-NO_TARGET = -1
 
 
 def soft_targets(targets: Tensor, classes: int, smoothing: float, *, optional: bool) -> Tensor:

@@ -9,7 +9,7 @@ from skimage import measure, segmentation
 from skimage.util import regular_grid
 
 from occamix_cache import OcCaMixError, slic
-from occamix_cache.limits import LABEL_LIMIT, MAX_Q, MAX_SLIC_SIDE
+from occamix_cache.limits import MAX_Q, MAX_SLIC_SIDE
 from occamix_cache.segment.grids import seed_grid
 from occamix_cache.segment.levels import canvas_q, most_labels, nearest_level, plan_levels
 
@@ -57,7 +57,7 @@ def test_noise_stays_within_the_bounds_on_labels():
     noise = np.random.default_rng(0).integers(0, 256, (176, 176, 3), np.uint8)
     for q in 30, 1000, MAX_Q:
         labels = slic(noise, [q], compactness=0.01)
-        assert 1 <= labels.min() <= labels.max() <= most_labels(176, q) < LABEL_LIMIT
+        assert 1 <= labels.min() <= labels.max() <= most_labels(176, q) < 32768
 
 
 @pytest.mark.parametrize("q", [9, 64, 400])
@@ -88,7 +88,7 @@ def test_no_shape_can_pass_the_limit_on_labels(height):
     for width in range(1, min(MAX_SLIC_SIDE, 20 * MAX_Q // height), 13):
         grid = seed_grid(height, width, MAX_Q)
         smallest = max(1, int(0.5 * height * width / (grid.rows * grid.columns)))
-        assert height * width // smallest < LABEL_LIMIT
+        assert height * width // smallest < 32768
 
 
 def test_regions_that_are_too_large_are_cut_as_scikit_image_cuts_them():
