@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numba
@@ -41,11 +42,16 @@ def entry_point(function: Callable[..., object], signatures: Signatures, what: s
                 with contextlib.suppress(OSError):
                     held.enter_context(FileLock(Path(folder) / "compile.lock", _LONGEST_WAIT))
             if not _load(dispatcher, signatures):
-                print(f"Compiling {what} for this machine (first use only)...", file=sys.stderr)
+                _announce(what)
                 for signature in signatures:
                     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
+
+
+@cache
+def _announce(what: str) -> None:
+    print(f"Compiling {what} for this machine (first use only)...", file=sys.stderr)
 
 
 def _load(dispatcher: Dispatcher, signatures: Signatures) -> bool:

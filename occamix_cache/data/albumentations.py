@@ -8,13 +8,12 @@ import copy
 import math
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from ..pixels import ImageLike, size_of
-from .geometry import Geometry
+from .geometry import Geometry, Size
 from .patches import Patch, is_from
 from .recorder import active, call_by_keyword, normalised
 
@@ -37,18 +36,22 @@ def is_pipeline(transform: object) -> bool:
 
 def _library_class(step: object) -> str:
     """The name of the step's nearest class in Albumentations, or ""."""
-    for base in step.__class__.__mro__:
+    kind: type = step.__class__
+    return _library_base(kind)
+
+
+@lru_cache(256)
+def _library_base(kind: type) -> str:
+    for base in kind.__mro__:
         if base.__module__.startswith("albumentations."):
             return base.__name__
     return ""
 
 
-def _rule(
-    step: _Step, params: _Parameters, geometry: Geometry, result: ImageLike
-) -> Geometry | None:
-    name, size = _library_class(step), size_of(result)
+def _rule(step: _Step, params: _Parameters, geometry: Geometry, size: Size) -> Geometry | None:
+    name = _library_class(step)
     if name == "Normalize" and step.normalization == "standard":
-        return normalised(geometry, result, step.mean, step.std)
+        return normalised(geometry, size, step.mean, step.std)
     if name == "ToTensorV2" or "mask" not in step.targets:
         return geometry
     if name == "HorizontalFlip":

@@ -144,5 +144,5 @@ look_up = entry_point(
         (types.float64[::1], types.Array(label, 2, "C", readonly=True), types.int16[:, ::1])
         for label in (types.uint8, types.uint16)
     ],
-    "the map look-up",
+    "the loader",
 )

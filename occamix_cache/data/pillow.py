@@ -6,7 +6,7 @@ from functools import partial
 from PIL import Image, ImageFilter
 
 from ..pixels import size_of
-from .geometry import Geometry
+from .geometry import Geometry, Size
 from .patches import Patch, Wrap
 from .recorder import (
     Recorder,
@@ -21,43 +21,51 @@ from .recorder import (
 )
 
 _Box = Sequence[float]  # left, top, right, bottom
+_TRANSPOSES: dict[int, Sequence[Callable[[Geometry], Geometry]]] = {
+    Image.Transpose.FLIP_LEFT_RIGHT: [Geometry.flipped_horizontally],
+    Image.Transpose.FLIP_TOP_BOTTOM: [Geometry.flipped_vertically],
+    Image.Transpose.ROTATE_90: [Geometry.transposed, Geometry.flipped_vertically],
+    Image.Transpose.ROTATE_180: [Geometry.flipped_horizontally, Geometry.flipped_vertically],
+    Image.Transpose.ROTATE_270: [Geometry.transposed, Geometry.flipped_horizontally],
+    Image.Transpose.TRANSPOSE: [Geometry.transposed],
+    Image.Transpose.TRANSVERSE: [
+        Geometry.transposed,
+        Geometry.flipped_horizontally,
+        Geometry.flipped_vertically,
+    ],
+}
 
 
-def _crop(geometry: Geometry, result: Image.Image, box: _Box | None = None) -> Geometry:
+def _crop(geometry: Geometry, new_size: Size, box: _Box | None = None) -> Geometry:
     left, top = (0, 0) if box is None else box[:2]
-    return geometry.cropped(round(top), round(left), size_of(result))
+    return geometry.cropped(round(top), round(left), new_size)
 
 
 def _resize(
     geometry: Geometry,
-    result: Image.Image,
+    new_size: Size,
     size: object,
     resample: object = None,
     box: _Box | None = None,
     reducing_gap: float | None = None,
 ) -> Geometry:
-    width, height = result.size
+    height, width = new_size
     if box is None:
-        return geometry.resized((height, width))
+        return geometry.resized(new_size)
     left, top, right, bottom = box
     down, across = (bottom - top) / height, (right - left) / width
-    return geometry.reframed(top, left, down, across, (height, width))
+    return geometry.reframed(top, left, down, across, new_size)
 
 
-def _transpose(geometry: Geometry, result: Image.Image, method: int) -> Geometry:
-    name = Image.Transpose(method).name
-    if name in ("ROTATE_90", "ROTATE_270", "TRANSPOSE", "TRANSVERSE"):
-        geometry = geometry.transposed()
-    if name in ("FLIP_LEFT_RIGHT", "ROTATE_180", "ROTATE_270", "TRANSVERSE"):
-        geometry = geometry.flipped_horizontally()
-    if name in ("FLIP_TOP_BOTTOM", "ROTATE_180", "ROTATE_90", "TRANSVERSE"):
-        geometry = geometry.flipped_vertically()
+def _transpose(geometry: Geometry, new_size: Size, method: int) -> Geometry:
+    for move in _TRANSPOSES[method]:
+        geometry = move(geometry)
     return geometry
 
 
 def _transform(
     geometry: Geometry,
-    result: Image.Image,
+    new_size: Size,
     size: object,
     method: object,
     data: Sequence[float] = (),
@@ -65,7 +73,7 @@ def _transform(
     fill: object = None,
     fillcolor: object = None,
 ) -> Geometry | None:
-    width, height = result.size
+    height, width = new_size
     if method == Image.Transform.AFFINE:
         matrix = (*data[:6], 0, 0)
     elif method == Image.Transform.PERSPECTIVE:
@@ -75,19 +83,17 @@ def _transform(
         matrix = (right - left) / width, 0, left, 0, (bottom - top) / height, top, 0, 0
     else:
         return None
-    return geometry.transformed([float(term) for term in matrix], (height, width))
+    return geometry.transformed([float(term) for term in matrix], new_size)
 
 
-def _filter(geometry: Geometry, result: Image.Image, filter: object) -> Geometry | None:
+def _filter(geometry: Geometry, new_size: Size, filter: object) -> Geometry | None:
     """Pillow's own filters are centred. A `Kernel` need not be."""
     kind = filter if isinstance(filter, type) else type(filter)
     is_centred = kind.__module__ == ImageFilter.__name__ and kind is not ImageFilter.Kernel
     return geometry if is_centred else None
 
 
-def _point(
-    geometry: Geometry, result: Image.Image, lut: object, mode: object = None
-) -> Geometry | None:
+def _point(geometry: Geometry, new_size: Size, lut: object, mode: object = None) -> Geometry | None:
     return None if isinstance(lut, Image.ImagePointHandler) else geometry
 
 

@@ -19,11 +19,11 @@ from PIL import Image
 from torch import Tensor
 
 from ..pixels import ImageLike, size_of
-from .geometry import Geometry
+from .geometry import Geometry, Size
 from .live import Normalisation
 from .snapshot import Snapshot
 
-# A rule takes the input's geometry, the function's result, and the arguments after the image.
+# A rule takes the input's geometry, the result's size, and the arguments after the image.
 # It gives the result's geometry, or None if it cannot.
 Rule = Callable[..., Geometry | None]
 Function = Callable[..., object]
@@ -69,13 +69,12 @@ class Recorder:
         own = None
         if record := self._records.get(id(image)):
             _, geometry, own = record
-            if own is None:
+            if own is None or own.is_current(image):
                 return geometry
         snapshot = Snapshot(image)
-        if own is None or not snapshot.equals(own):
-            geometry = self._checked(snapshot, own)
-            self._records[id(image)] = image, geometry, snapshot
-            self._snapshots.append((snapshot, geometry))
+        geometry = self._checked(snapshot, own)
+        self._records[id(image)] = image, geometry, snapshot
+        self._snapshots.append((snapshot, geometry))
         return geometry
 
     def _checked(self, snapshot: Snapshot, own: Snapshot | None) -> Geometry:
@@ -94,7 +93,7 @@ class Recorder:
 _BLANK = "gives an image of one colour"
 
 
-def blank(size: tuple[int, int]) -> Geometry:
+def blank(size: Size) -> Geometry:
     """The geometry of an image of one colour, which is aligned with any other of its size."""
     return Geometry(size, unsupported=_BLANK)
 
@@ -149,16 +148,13 @@ def watched(
             before = recorder.geometry_of(image)
             result = function(*args, **kwargs)
             if is_image(result):
+                size = size_of(result)
                 try:
-                    after = rule(before, result, *args[1:], **kwargs)
+                    after = rule(before, size, *args[1:], **kwargs)
                 except TypeError:  # arguments that the rule does not know
                     after = None
                 # A function that returns its input has moved nothing, whatever the rule says.
-                if (
-                    after
-                    and after.size == size_of(result)
-                    and (result is not image or after is before)
-                ):
+                if after and after.size == size and (result is not image or after is before):
                     # A Pillow image that is made from an array can share its memory.
                     recorder.record(result, after, not isinstance(image, Image.Image))
             return result
@@ -188,7 +184,7 @@ def unmoved(geometry: Geometry, *_: object, **__: object) -> Geometry:
 
 
 def normalised(
-    geometry: Geometry, result: ImageLike, mean: object, std: object, inplace: bool = False
+    geometry: Geometry, size: Size, mean: object, std: object, inplace: bool = False
 ) -> Geometry:
     """The rule of `normalize`, whose mean and std live segmentation has to undo."""
     if recorder := active.get():

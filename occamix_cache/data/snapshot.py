@@ -1,6 +1,7 @@
 """A sample of an image's pixels, as evidence that a step which was not recorded moved none."""
 
 from functools import lru_cache
+from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -16,14 +17,15 @@ _FEWEST_EDGES, _LEAST_SHARE = 4, 1 / 3  # that must be intact, across and down a
 class Snapshot:
     """A copy of evenly spaced pairs of rows."""
 
-    __slots__ = ("_array", "_rows", "size")
+    __slots__ = ("_array", "_layout", "_rows", "size")
 
     def __init__(self, image: ImageLike) -> None:
+        self._layout: object = None  # a tensor's, if `_array` is a view of it
         if not isinstance(image, Tensor):
             array = np.asarray(image)
         else:
             try:
-                array = image.numpy()
+                array, self._layout = image.numpy(), _layout(image)
             except (RuntimeError, TypeError):  # on another device, with gradients, or bfloat16
                 array = image.float().numpy(force=True)
         if array.ndim == 2:
@@ -32,9 +34,18 @@ class Snapshot:
             array = array.transpose(2, 0, 1)
         self._array = array
         self.size: tuple[int, int] = array.shape[1:]
-        rows = _pairs(self.size[0], _ROW_PAIRS)
+        self._rows = self._read_rows()
+
+    def _read_rows(self) -> np.ndarray:
+        array, rows = self._array, _pairs(self.size[0], _ROW_PAIRS)
         # `take` is quicker, but would first copy the whole of an array that is not contiguous.
-        self._rows = array.take(rows, 1) if array.flags.c_contiguous else array[:, rows]
+        return array.take(rows, 1) if array.flags.c_contiguous else array[:, rows]
+
+    def is_current(self, image: ImageLike) -> bool:
+        """Whether the image that this was taken of is as it was."""
+        if self._layout and self._layout == _layout(cast(Tensor, image)):
+            return self._read_rows().tobytes() == self._rows.tobytes()
+        return self.equals(Snapshot(image))
 
     def equals(self, other: "Snapshot") -> bool:
         return self.size == other.size and self._rows.tobytes() == other._rows.tobytes()
@@ -68,6 +79,10 @@ class Snapshot:
         """`(channels, 4, blocks)`: top left, top right, bottom left and bottom right."""
         channels, rows, width = self._rows.shape
         return self._rows.reshape(channels, -1).take(_corners(rows, width), 1).astype(np.float32)
+
+
+def _layout(tensor: Tensor) -> object:
+    return tensor.data_ptr(), tensor.shape, tensor.stride()
 
 
 @lru_cache(4096)

@@ -20,7 +20,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 
 from ..pixels import ImageLike, is_channels_last, size_of
-from .geometry import Geometry
+from .floats import quick_normalize, quick_to_tensor
+from .geometry import Geometry, Size
 from .patches import Patch, Wrap, is_from
 from .recorder import Function, Rule, is_image, normalised, unmoved, watched
 
@@ -28,39 +29,38 @@ _Points = Sequence[Sequence[float]]
 
 
 def _crop(
-    geometry: Geometry, result: Tensor, top: int, left: int, height: int, width: int
+    geometry: Geometry, new_size: Size, top: int, left: int, height: int, width: int
 ) -> Geometry:
     return geometry.cropped(int(top), int(left), (int(height), int(width)))
 
 
-def _center_crop(geometry: Geometry, result: Tensor, output_size: object) -> Geometry:
-    size = size_of(result)
-    spare = (old - new for old, new in zip(geometry.size, size, strict=True))
+def _center_crop(geometry: Geometry, new_size: Size, output_size: object) -> Geometry:
+    spare = (old - new for old, new in zip(geometry.size, new_size, strict=True))
     # torchvision rounds a crop's offset to even, and padding down.
     top, left = (round(extra / 2) if extra >= 0 else -(-extra // 2) for extra in spare)
-    return geometry.cropped(top, left, size)
+    return geometry.cropped(top, left, new_size)
 
 
 def _resize(
     geometry: Geometry,
-    result: Tensor,
+    new_size: Size,
     size: object,
     interpolation: object = None,
     max_size: object = None,
     antialias: object = None,
 ) -> Geometry:
-    height, width = size_of(result)
+    height, width = new_size
     down, across = geometry.size[0] / height, geometry.size[1] / width
     top = left = 0.0
     if getattr(interpolation, "value", interpolation) in ("nearest", 0):
         # torch's "nearest" reads the pixel under each output pixel's corner, not its centre.
         top, left = ((0.5 if scale % 1 == 0 else 0.01) - scale / 2 for scale in (down, across))
-    return geometry.reframed(top, left, down, across, (height, width))
+    return geometry.reframed(top, left, down, across, new_size)
 
 
 def _resized_crop(
     geometry: Geometry,
-    result: Tensor,
+    new_size: Size,
     top: int,
     left: int,
     height: int,
@@ -68,42 +68,42 @@ def _resized_crop(
     *args: object,
     **kwargs: object,
 ) -> Geometry:
-    return _resize(_crop(geometry, result, top, left, height, width), result, *args, **kwargs)
+    return _resize(_crop(geometry, new_size, top, left, height, width), new_size, *args, **kwargs)
 
 
 def _pad(
     geometry: Geometry,
-    result: ImageLike,
+    new_size: Size,
     padding: int | Sequence[int],
     fill: object = None,
     padding_mode: str = "constant",
 ) -> Geometry:
     left, top = (*padding, *padding)[:2] if isinstance(padding, tuple | list) else (padding,) * 2
-    return geometry.cropped(-top, -left, size_of(result), padding_mode)
+    return geometry.cropped(-top, -left, new_size, padding_mode)
 
 
-def _hflip(geometry: Geometry, result: Tensor) -> Geometry:
+def _hflip(geometry: Geometry, new_size: Size) -> Geometry:
     return geometry.flipped_horizontally()
 
 
-def _vflip(geometry: Geometry, result: Tensor) -> Geometry:
+def _vflip(geometry: Geometry, new_size: Size) -> Geometry:
     return geometry.flipped_vertically()
 
 
 def _centred_matrix(
-    geometry: Geometry, result: Tensor, matrix: Sequence[float], *_: object, **__: object
+    geometry: Geometry, new_size: Size, matrix: Sequence[float], *_: object, **__: object
 ) -> Geometry:
     """An affine matrix from the output to the input, with the origin at each one's centre."""
-    (height, width), size = geometry.size, size_of(result)
+    height, width = geometry.size
     a, b, c, d, e, f = map(float, matrix)
-    x, y = size[1] / 2, size[0] / 2
+    x, y = new_size[1] / 2, new_size[0] / 2
     c, f = c + width / 2 - a * x - b * y, f + height / 2 - d * x - e * y
-    return geometry.transformed((a, b, c, d, e, f, 0, 0), size)
+    return geometry.transformed((a, b, c, d, e, f, 0, 0), new_size)
 
 
 def _affine(
     geometry: Geometry,
-    result: Tensor,
+    new_size: Size,
     angle: float,
     translate: Sequence[float],
     scale: float,
@@ -122,30 +122,30 @@ def _affine(
     x, y = (0, 0) if center is None else (center[0] - width / 2, center[1] - height / 2)
     moved_x, moved_y = x + translate[0], y + translate[1]
     c, f = x - a * moved_x - b * moved_y, y - d * moved_x - e * moved_y
-    return _centred_matrix(geometry, result, (a, b, c, d, e, f))
+    return _centred_matrix(geometry, new_size, (a, b, c, d, e, f))
 
 
 def _rotate(
     geometry: Geometry,
-    result: Tensor,
+    new_size: Size,
     angle: float,
     interpolation: object = None,
     expand: bool = False,
     center: Sequence[float] | None = None,
     fill: object = None,
 ) -> Geometry:
-    return _affine(geometry, result, -angle, (0, 0), 1, 0, center=center)
+    return _affine(geometry, new_size, -angle, (0, 0), 1, 0, center=center)
 
 
 def _homography(
-    geometry: Geometry, result: Tensor, coefficients: Sequence[float], *_: object, **__: object
+    geometry: Geometry, new_size: Size, coefficients: Sequence[float], *_: object, **__: object
 ) -> Geometry:
     return geometry.transformed([float(term) for term in coefficients], geometry.size)
 
 
 def _perspective(
     geometry: Geometry,
-    result: Tensor,
+    new_size: Size,
     startpoints: _Points,
     endpoints: _Points,
     interpolation: object = None,
@@ -157,7 +157,7 @@ def _perspective(
         for (x, y), (u, v) in zip(endpoints, startpoints, strict=True):
             equations += (x, y, 1, 0, 0, 0, -u * x, -u * y), (0, 0, 0, x, y, 1, -v * x, -v * y)
         coefficients = np.linalg.solve(np.array(equations), np.ravel(startpoints)).tolist()
-    return _homography(geometry, result, coefficients)
+    return _homography(geometry, new_size, coefficients)
 
 
 # For each kernel that moves pixels: its rule, and the arguments with which that is tried.
@@ -208,7 +208,7 @@ def _agrees(kernel: Function, rule: Rule, arguments: tuple[object, ...], on_pill
     image = Image.fromarray(plane) if on_pillow else tv_tensors.Image(torch.from_numpy(plane))
     with contextlib.suppress(Exception):  # a changed kernel may raise anything
         result = Context().run(kernel, image, *arguments)  # outside the recording
-        geometry = rule(Geometry((14, 20)), result, *arguments)
+        geometry = rule(Geometry((14, 20)), size_of(cast(ImageLike, result)), *arguments)
         return bool(geometry and (geometry.look_up(numbers) == np.asarray(result)).mean() > 0.95)
     return False
 
@@ -263,10 +263,14 @@ def _patches() -> Iterator[Patch]:
         "to_grayscale": unmoving,
         "pad": partial(_tried, rule=_pad, arguments=_PAD["pad"][1], on_pillow=True),
     }
+    to_tensor: dict[str, Wrap] = {"to_tensor": lambda own: unmoving(quick_to_tensor(own))}
+    normalize: dict[str, Wrap] = {
+        "normalize": lambda own: watched(quick_normalize(own), normalised)
+    }
     dispatch: dict[str, Wrap] = {"_get_kernel": _with_watched_kernels}
     modules = {
-        "functional": conversions,
-        "_functional_tensor": colour | on_tensors,
+        "functional": conversions | to_tensor,
+        "_functional_tensor": colour | on_tensors | normalize,
         "_functional_pil": on_pillow,
         "v2.functional": conversions,
         "v2._transform": dispatch,
