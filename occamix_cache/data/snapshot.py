@@ -1,7 +1,6 @@
 """A sample of an image's pixels, as evidence that a step which was not recorded moved none."""
 
 from functools import lru_cache
-from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -17,33 +16,39 @@ _FEWEST_EDGES, _LEAST_SHARE = 4, 1 / 3  # that must be intact, across and down a
 class Snapshot:
     """A copy of evenly spaced pairs of rows."""
 
-    __slots__ = ("_array", "_layout", "_rows", "size")
+    __slots__ = ("_array", "_layout", "_row_axis", "_rows", "size")
 
     def __init__(self, image: ImageLike) -> None:
-        self._layout: object = None  # a tensor's, if `_array` is a view of it
-        if not isinstance(image, Tensor):
-            array = np.asarray(image)
-        else:
+        self._layout: object = None  # of the image, if `_array` is a view of it
+        if isinstance(image, Tensor):
+            image = _plain(image)
             try:
                 array, self._layout = image.numpy(), _layout(image)
             except (RuntimeError, TypeError):  # on another device, with gradients, or bfloat16
                 array = image.float().numpy(force=True)
+        elif (array := np.asarray(image)) is image:
+            self._layout = _layout(array)
         if array.ndim == 2:
             array = array[None]
         elif isinstance(image, Image.Image) or is_channels_last(image):
             array = array.transpose(2, 0, 1)
-        self._array = array
         self.size: tuple[int, int] = array.shape[1:]
+        # Rows are copied in the order that they have in memory, which is far quicker.
+        is_interleaved = abs(array.strides[0]) < abs(array.strides[2])
+        self._array, self._row_axis = (
+            (array.transpose(1, 2, 0), 0) if is_interleaved else (array, 1)
+        )
         self._rows = self._read_rows()
 
     def _read_rows(self) -> np.ndarray:
         array, rows = self._array, _pairs(self.size[0], _ROW_PAIRS)
-        # `take` is quicker, but would first copy the whole of an array that is not contiguous.
-        return array.take(rows, 1) if array.flags.c_contiguous else array[:, rows]
+        if array.flags.c_contiguous:  # or `take` would first copy the whole of it
+            return array.take(rows, self._row_axis)
+        return array[:, rows] if self._row_axis else array[rows]
 
     def is_current(self, image: ImageLike) -> bool:
         """Whether the image that this was taken of is as it was."""
-        if self._layout and self._layout == _layout(cast(Tensor, image)):
+        if self._layout and self._layout == _layout(image):
             return self._read_rows().tobytes() == self._rows.tobytes()
         return self.equals(Snapshot(image))
 
@@ -77,12 +82,21 @@ class Snapshot:
 
     def _blocks(self) -> np.ndarray:
         """`(channels, 4, blocks)`: top left, top right, bottom left and bottom right."""
-        channels, rows, width = self._rows.shape
-        return self._rows.reshape(channels, -1).take(_corners(rows, width), 1).astype(np.float32)
+        planes = self._rows if self._row_axis else self._rows.transpose(2, 0, 1)
+        channels, rows, width = planes.shape
+        return planes.reshape(channels, -1).take(_corners(rows, width), 1).astype(np.float32)
 
 
-def _layout(tensor: Tensor) -> object:
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
+def _plain(tensor: Tensor) -> Tensor:
+    """Every method of a subclass such as `tv_tensors.Image` takes a slow detour through Python."""
+    return tensor if type(tensor) is Tensor else tensor.as_subclass(Tensor)
+
+
+def _layout(image: ImageLike) -> object:
+    if isinstance(image, Tensor):
+        image = _plain(image)
+        return image.data_ptr(), image.shape, image.stride()
+    return isinstance(image, np.ndarray) and (image.shape, image.strides)
 
 
 @lru_cache(4096)
