@@ -79,8 +79,11 @@ def find_candidates(
     centres: np.ndarray,
     near_count: int,
     found: Candidates,
-) -> None:
-    """Fill in the rest of `found`, given the first `near_count` centres of `found.near`."""
+) -> int:
+    """Fill in the rest of `found`, given the first `near_count` centres of `found.near`.
+
+    Return a bit for each tile that is contested. Any other is wholly its current centre's.
+    """
     box = block * BOXES
     middle, radii = _load_coordinates(tiles.boxes, box), _load_coordinates(tiles.boxes, box + RADII)
     top = int(item(tiles.boxes, box + Y * TILES) - HALF_TILE)
@@ -88,6 +91,7 @@ def find_candidates(
     weight = np.float32(max(grid.step_y, grid.step_x) ** 2)  # of squared colour, in squared pixels
     current, slack = _find_current(labels, block, grid, centres, middle, found)
 
+    contested = bits(load(found.current, 0, TILES) < 0)
     for index in range(near_count):
         at = item(found.near, index) * FIELDS
         base = full(TILES, 0, np.float32)
@@ -108,7 +112,9 @@ def find_candidates(
         columns = item(found.column_spans, int(item(centres, at + COLUMN)) - left + grid.reach_x)
         store(found.windows, 2 * index, rows)  # the low 32 bits
         store(found.windows, 2 * index + 1, columns)
-        store(found.by_centre, index, bits(base < spread) & (rows & columns) >> BLOCK_SIDE)
+        could_win = bits(base < spread) & (rows & columns) >> BLOCK_SIDE
+        store(found.by_centre, index, could_win)
+        contested |= could_win
 
     store(found.by_centre, near_count, full(WORD, 0, np.int16))
     for word in range(-(-near_count // WORD)):
@@ -116,6 +122,7 @@ def find_candidates(
         for tile in range(TILES - 1, -1, -1):  # doubling brings each bit to the sign in turn
             store(found.by_tile, word * TILES + tile, bits(masks < 0))
             masks += masks
+    return contested
 
 
 @inlined

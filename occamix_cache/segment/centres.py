@@ -4,8 +4,8 @@ import numpy as np
 
 from ..jit import compiled, inlined
 from .grids import Grid
-from .simd import convert, item, load, pack, store
-from .tiles import AREA, BLOCK_SIDE, SIDE, Tiles, X, Y, box_offset, locate
+from .simd import Vector, convert, full, item, load, pack, split, store
+from .tiles import AREA, BLOCK_SIDE, SIDE, A, B, L, Tiles, X, Y, box_offset, locate
 
 # A cluster has FIELDS numbers. Its sums hold the five coordinates and COUNT. Its centre holds
 # their means, and ROW and COLUMN: the pixel in the middle of its search window.
@@ -21,39 +21,50 @@ SUMS = BANKS * FIELDS
 
 @compiled
 def seed(tiles: Tiles, grid: Grid, labels: np.ndarray, sums: np.ndarray) -> None:
-    """The first iteration. Seeds start with equal colours, so each takes a rectangle.
-
-    Colours are summed down each column first, and join the sums where a row of rectangles ends.
-    """
+    """The first iteration. Seeds start with equal colours, so each takes a rectangle."""
     stride = tiles.across * BLOCK_SIDE
     nearest = np.empty(stride, np.int32)
     for x in range(stride):
         nearest[x] = _nearest_seed(x, grid.left, grid.step_x, grid.columns)
-    by_column = np.empty(3 * stride, np.float64)
-    _clear(by_column)
     _clear(sums)
+    by_column = np.empty(3 * SIDE, np.float64)
 
     top = 0
-    for y in range(tiles.down * BLOCK_SIDE):
-        row = _nearest_seed(y, grid.top, grid.step_y, grid.rows)
-        for x in range(0, stride, SIDE):
-            tile, place = locate(y, x, tiles.across)
-            store(labels, tile * AREA + place, load(nearest, x, SIDE) + row * grid.columns)
-            for channel in range(3):
-                colours = load(tiles.colours, (tile * 3 + channel) * AREA + place, SIDE)
-                colours += item(tiles.boxes, box_offset(tile, channel))
-                at = channel * stride + x
-                store(by_column, at, load(by_column, at, SIDE) + convert(colours, np.float64))
-        row_ends = _nearest_seed(y + 1, grid.top, grid.step_y, grid.rows) != row
-        if row_ends or y == tiles.height - 1:
-            count = y + 1.0 - top
-            for x in range(tiles.width):
-                lab = by_column[x], by_column[stride + x], by_column[2 * stride + x]
-                strip = pack((*lab, count * (top + y) / 2, count * x, count, 0.0, 0.0))
-                at = (row * grid.columns + nearest[x]) * SUMS + x % BANKS * FIELDS
+    for row in range(grid.rows):
+        is_last = row == grid.rows - 1
+        bottom = tiles.height if is_last else grid.top + row * grid.step_y + grid.step_y // 2 + 1
+        for left in range(0, stride, SIDE):
+            clusters = load(nearest, left, SIDE) + row * grid.columns
+            light = a = b = full(SIDE, 0, np.float64)
+            for y in range(top, tiles.down * BLOCK_SIDE if is_last else bottom):
+                tile, place = locate(y, left, tiles.across)
+                store(labels, tile * AREA + place, clusters)
+                if y < bottom:
+                    light += _colours(tiles, tile, L, place)
+                    a += _colours(tiles, tile, A, place)
+                    b += _colours(tiles, tile, B, place)
+            store(by_column, 0, light)
+            store(by_column, SIDE, a)
+            store(by_column, 2 * SIDE, b)
+            count = float(bottom - top)
+            for x in range(left, min(left + SIDE, tiles.width)):
+                at = x - left
+                lab = (
+                    item(by_column, at),
+                    item(by_column, SIDE + at),
+                    item(by_column, 2 * SIDE + at),
+                )
+                strip = pack((*lab, count * (top + bottom - 1) / 2, count * x, count, 0.0, 0.0))
+                at = (row * grid.columns + item(nearest, x)) * SUMS + split(x, BANKS)[1] * FIELDS
                 store(sums, at, load(sums, at, FIELDS) + strip)
-            _clear(by_column)
-            top = y + 1
+        top = bottom
+
+
+@inlined
+def _colours(tiles: Tiles, tile: int, channel: int, place: int) -> Vector:
+    """One channel of a row of a tile."""
+    offsets = load(tiles.colours, (tile * 3 + channel) * AREA + place, SIDE)
+    return convert(offsets + item(tiles.boxes, box_offset(tile, channel)), np.float64)
 
 
 @inlined

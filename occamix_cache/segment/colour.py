@@ -32,18 +32,15 @@ def linear_light(image: np.ndarray) -> np.ndarray:
 def to_lab(rgb: np.ndarray, lab: np.ndarray, stride: int, scale: float) -> None:
     """Convert a row of linear light, and multiply by `scale`. `rgb` is overwritten.
 
-    Both arrays hold three planes of `stride` pixels, a multiple of 32. The work is in float64,
-    since float32's errors would move pixels from one superpixel to another.
+    Both arrays hold three planes of `stride` pixels, a multiple of 32, and `lab` has room for three
+    more. The work is in float64, since float32's errors would move pixels between superpixels.
     """
     for at in range(0, stride, _LANES):
         r, g, b = _load_planes(rgb, at, stride)
         for plane in range(3):
             xyz = fma(r, _TO_XYZ[plane, 0], fma(g, _TO_XYZ[plane, 1], b * _TO_XYZ[plane, 2]))
             store(rgb, plane * stride + at, xyz)
-    for at in range(0, 3 * stride, _LANES):
-        xyz = load(rgb, at, _LANES)
-        near_black = fma(xyz, 7.787, 16 / 116)
-        store(rgb, at, where(xyz <= 0.008856, near_black, _cube_root(xyz)))
+    _compress(rgb, lab[: rgb.size], lab[rgb.size :])
     for at in range(0, stride, _LANES):
         x, y, z = _load_planes(rgb, at, stride)
         # Only differences matter, and lightness centred on zero keeps one more bit in float32.
@@ -59,18 +56,27 @@ def _load_planes(planes: np.ndarray, at: int, stride: int) -> tuple[Vector, Vect
 
 
 @inlined
-def _cube_root(x: Vector) -> Vector:
-    """To nine digits, by way of `x ** (-1 / 3)`, for which Newton's method needs no division."""
-    single = convert(x, np.float32)
-    logarithm = convert(reinterpret(single, np.int32), np.float32)
-    guess = convert(fma(logarithm, -1 / 3, _INVERSE_CUBE_ROOT_BITS), np.int32)
-    inverse = _newton_step(_newton_step(reinterpret(guess, np.float32), single), single)
+def _compress(xyz: np.ndarray, singles: np.ndarray, inverses: np.ndarray) -> None:
+    """Replace each value by its cube root, to nine digits, or near black by a line.
+
+    The root is found by way of `x ** (-1 / 3)`, for which Newton's method needs no division. Each
+    step has a loop of its own, so that the processor can overlap many values' steps.
+    """
+    for at in range(0, xyz.size, _LANES):
+        x = convert(load(xyz, at, _LANES), np.float32)
+        logarithm = convert(reinterpret(x, np.int32), np.float32)
+        guess = convert(fma(logarithm, -1 / 3, _INVERSE_CUBE_ROOT_BITS), np.int32)
+        store(singles, at, x)
+        store(inverses, at, reinterpret(guess, np.float32))
+    for _ in range(2):
+        for at in range(0, xyz.size, _LANES):
+            x, inverse = load(singles, at, _LANES), load(inverses, at, _LANES)
+            store(inverses, at, inverse * fma(x * (-1 / 3) * inverse, inverse * inverse, 4 / 3))
     # That has five digits. One step on the root itself, in float64, doubles them.
-    squared = inverse * inverse
-    root = convert(single * squared, np.float64)
-    return fma(fma(root * root, root, x * -1), convert(squared * (-1 / 3), np.float64), root)
-
-
-@inlined
-def _newton_step(inverse: Vector, x: Vector) -> Vector:
-    return inverse * fma(x * (-1 / 3) * inverse, inverse * inverse, 4 / 3)
+    for at in range(0, xyz.size, _LANES):
+        exact, inverse = load(xyz, at, _LANES), load(inverses, at, _LANES)
+        squared = inverse * inverse
+        root = convert(load(singles, at, _LANES) * squared, np.float64)
+        slope = convert(squared * (-1 / 3), np.float64)
+        root = fma(fma(root * root, root, exact * -1), slope, root)
+        store(xyz, at, where(exact <= 0.008856, fma(exact, 7.787, 16 / 116), root))

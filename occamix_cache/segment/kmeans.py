@@ -12,7 +12,7 @@ from .candidates import empty_candidates, find_candidates
 from .centres import COLUMN, FIELDS, NOWHERE, ROW, SUMS, average, seed
 from .grids import Grid
 from .moves import empty_moves, update_sums
-from .simd import aligned, bits, load
+from .simd import aligned, bits, item, load, store
 from .tiles import TILES, Tiles
 from .windows import index_windows, list_near, mark_stale
 
@@ -28,6 +28,8 @@ def cluster(tiles: Tiles, grid: Grid, labels: np.ndarray) -> None:
     previous = aligned(clusters * FIELDS, np.float32)
     centres[:] = NOWHERE  # so that all count as moved in the second iteration
     stale = aligned(blocks * TILES, np.uint8)
+    mixed = aligned(blocks, np.int64)  # a bit for each tile that may hold several clusters
+    mixed[:] = -1
     candidates, moves, offsets = empty_candidates(grid), empty_moves(), offset_table()
 
     seed(tiles, grid, labels, sums)  # the first iteration
@@ -42,8 +44,11 @@ def cluster(tiles: Tiles, grid: Grid, labels: np.ndarray) -> None:
             stale_tiles = bits(load(stale, block * TILES, TILES) != 0)
             if stale_tiles:
                 row, column = divmod(block, tiles.across)
-                near_count = list_near(by_row, row, by_column, column, candidates.near)
-                find_candidates(tiles, labels, block, grid, centres, near_count, candidates)
-                assign(tiles, labels, block, stale_tiles, candidates, near_count, offsets, moves)
+                near = list_near(by_row, row, by_column, column, candidates.near)
+                contested = find_candidates(tiles, labels, block, grid, centres, near, candidates)
+                # A tile that was wholly one centre's, and is still not contested, stays as it is.
+                stale_tiles &= contested | item(mixed, block)
+                store(mixed, block, contested | item(mixed, block) & ~stale_tiles)
+                assign(tiles, labels, block, stale_tiles, candidates, near, offsets, moves)
                 if iteration < ITERATIONS - 1:
                     update_sums(tiles, labels, block, moves, sums)

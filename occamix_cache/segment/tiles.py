@@ -64,7 +64,7 @@ def to_tiles(image: np.ndarray, compactness: float, colours: np.ndarray) -> Tile
     down, across = -(-height // BLOCK_SIDE), -(-width // BLOCK_SIDE)
     linear = linear_light(image)
     stride = across * BLOCK_SIDE
-    rgb, lab = aligned(3 * stride, np.float64), aligned(3 * stride, np.float32)
+    rgb, lab = aligned(3 * stride, np.float64), aligned(6 * stride, np.float32)
     for y in range(down * BLOCK_SIDE):
         if y < height:
             for x in range(width):
