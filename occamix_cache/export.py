@@ -1,11 +1,13 @@
 """Write a cache's maps as 16-bit PNGs, for other tools to read."""
 
 import contextlib
+import math
 import os
 import re
 import sys
 import unicodedata
 import uuid
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -32,6 +34,7 @@ Result = TypeVar("Result")
 
 _SOFTWARE = "occamix-cache"
 _LONGEST_NAME = 230  # bytes, which leaves room for a row's number within the usual 255
+_FEWEST_FOR_THREADS = 128 * 128  # pixels a map; with fewer, threads only wait for one another
 _UNSAFE = r"^\.*$|\x00"
 _UNSAFE_ON_WINDOWS = r'^$|[\x00-\x1f\\:*?"<>|]|[. ]$|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=\s*(\.|$))'
 
@@ -81,7 +84,7 @@ def export_maps(
             photographs, as it does not record their sizes.
         dataset: The photographs, if the cache cannot open them by itself.
         columns: The keys or positions of the image and the target in a row of `dataset`.
-        workers: The number of threads. Default: one for each core allowed.
+        workers: The number of threads. Default: one for each core allowed. Tiny maps use one.
         overwrite: Replace the maps of an earlier export. No other file is ever replaced.
         progress: Show a progress bar.
 
@@ -99,8 +102,11 @@ def export_maps(
     q = whole_number(f"q for {reader.path.name}", q, min(bounds), max(bounds))
     threads = -1 if workers in (None, -1) else whole_number(option("workers"), workers)
     rows = np.flatnonzero(reader.positions >= 0).tolist()  # the others have left the dataset
-    files, renamed = _file_names({row: reader.keys[row] for row in rows})
-    _check_destinations(folder, files.values(), overwrite)
+    names, renamed = _file_names({row: reader.keys[row] for row in rows})
+    paths = {row: os.path.join(folder, *name.split("/")) for row, name in names.items()}
+    parents = set(map(os.path.dirname, paths.values()))
+    if folder.exists():
+        _check_destinations(folder, parents, paths.values(), overwrite)
 
     sizes = {row: reader.image_size(row) for row in rows}
     if unknown := [row for row in rows if sizes[row] is None]:
@@ -113,21 +119,26 @@ def export_maps(
     def write(row: int) -> int:
         stored_q = reader.q_values[reader.level_for(q, row)[0]]
         labels = reader.labels(row, q, sizes[row])
-        _save(labels, folder / files[row], Title=printable(reader.keys[row]), q=str(stored_q))
+        _save(labels, paths[row], Title=printable(reader.keys[row]), q=str(stored_q))
         return stored_q
 
+    if sum(math.prod(size or ()) for size in sizes.values()) < _FEWEST_FOR_THREADS * len(rows):
+        threads = 1
     reader.prepare()
     try:
+        for parent in parents:
+            os.makedirs(parent, exist_ok=True)
         levels = set(_in_threads(write, rows, threads, "Exporting", progress))
     except OSError as error:
         raise OcCaMixError(
             f"Cannot write in {folder}: {error}. Put that right, and export again with "
             f"{option('overwrite', True)}."
         ) from error
+    files = {row: PurePosixPath(name) for row, name in names.items()}
     return ExportReport(folder, files, tuple(sorted(levels)), renamed)
 
 
-def _file_names(keys: dict[int, str]) -> tuple[dict[int, PurePosixPath], dict[int, str]]:
+def _file_names(keys: dict[int, str]) -> tuple[dict[int, str], dict[int, str]]:
     """A distinct relative path for each row, and the keys that their paths do not mirror."""
     suffixes, stems, changed = picture_suffixes(), {}, set()
     for row, key in keys.items():
@@ -141,15 +152,19 @@ def _file_names(keys: dict[int, str]) -> tuple[dict[int, PurePosixPath], dict[in
             row: f"{stem}-row{row}.png" if row in changed else f"{stem}.png"
             for row, stem in stems.items()
         }
-        files = {row: PurePosixPath(name) for row, name in names.items()}
         uses = Counter(map(_folded, names.values()))
-        uses.update({_folded(str(above)) for file in files.values() for above in file.parents})
+        uses.update({_folded(above) for name in names.values() for above in _folders(name)})
         colliding = {row for row, name in names.items() if uses[_folded(name)] > 1}
         if not colliding:
-            return files, {row: keys[row] for row in sorted(changed)}
+            return names, {row: keys[row] for row in sorted(changed)}
         if colliding <= changed:  # only with a folder's name
             stems.update({row: f"{stems[row]}_" for row in colliding})
         changed |= colliding
+
+
+def _folders(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
 
 
 def _safe_name(name: str) -> str:
@@ -162,18 +177,20 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _check_destinations(folder: Path, files: Iterable[PurePosixPath], overwrite: bool) -> None:
-    paths, inside = [folder / file for file in files], folder.resolve()
-    for parent in {path.parent for path in paths}:
-        if not parent.resolve().is_relative_to(inside):
+def _check_destinations(
+    folder: Path, parents: Iterable[str], paths: Iterable[str], overwrite: bool
+) -> None:
+    inside = folder.resolve()
+    for parent in parents:
+        if not Path(os.path.realpath(parent)).is_relative_to(inside):
             raise OcCaMixError(
-                f"{printable(str(parent))} is a link that leads outside {folder}. Export to a new "
+                f"{printable(parent)} is a link that leads outside {folder}. Export to a new "
                 "folder."
             )
     for path in filter(os.path.lexists, paths):
         if not _is_exported(path):
             raise OcCaMixError(
-                f"{printable(str(path))} exists and is not an exported map. Export to a new folder."
+                f"{printable(path)} exists and is not an exported map. Export to a new folder."
             )
         if not overwrite:
             raise OcCaMixError(
@@ -182,7 +199,7 @@ def _check_destinations(folder: Path, files: Iterable[PurePosixPath], overwrite:
             )
 
 
-def _is_exported(path: Path) -> bool:
+def _is_exported(path: str) -> bool:
     with contextlib.suppress(OSError, SyntaxError), PngImagePlugin.PngImageFile(path) as image:
         return image.info.get("Software") == _SOFTWARE
     return False
@@ -220,15 +237,16 @@ def _in_threads(
         yield from progress_bar(doing, progress, results, total=len(items), delay=2)
 
 
-def _save(labels: np.ndarray, path: Path, **notes: str) -> None:
+def _save(labels: np.ndarray, path: str, **notes: str) -> None:
     """Write aside and then rename, so that an interruption leaves no half of a PNG."""
     text = PngImagePlugin.PngInfo()
     for name, value in {"Software": _SOFTWARE, **notes}.items():
         text.add_text(name, value)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = os.path.join(os.path.dirname(path), f".{uuid.uuid4().hex}.tmp")
+    image = Image.fromarray(labels.astype(np.uint16, copy=False))
     try:
-        Image.fromarray(labels.astype(np.uint16)).save(draft, "PNG", pnginfo=text)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        image.save(draft, "PNG", pnginfo=text, compress_type=zlib.Z_RLE)  # quickest and smallest
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise

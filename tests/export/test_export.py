@@ -1,4 +1,5 @@
 import sys
+from pathlib import PurePosixPath
 
 import numpy as np
 import pytest
@@ -36,6 +37,15 @@ def test_the_command_mirrors_the_keys_at_each_photographs_size(built, folder, tm
                 assert np.array_equal(image, cache.labels(key, 30, (60, 80)))
 
 
+def test_threads_write_the_same_files(tmp_path):
+    images = [photo(number, (200, 150)) for number in range(6)]
+    cache = build_cache(images, tmp_path / "c.h5", **SMALL)
+    one, two = (export_maps(cache, tmp_path / str(n), q=20, workers=n) for n in (1, 2))
+    assert len(one.files) == 6
+    for file in one.files.values():
+        assert (one.folder / file).read_bytes() == (two.folder / file).read_bytes()
+
+
 def test_keys_stay_inside_and_apart(tmp_path):
     keys = "a.jpg", "A.png", "../up.jpg", f"{tmp_path}/abs.jpg", "b", "b.png/c", "x" * 300, "ok.v1"
     cache = build_cache(Named(*keys), tmp_path / "c.h5", **SMALL)
@@ -55,7 +65,7 @@ PARTS = ["a", "A", ".png", ".jpg", "/", "/", "..", ".", "-row0", "-row1", "_", "
 def test_any_keys_get_distinct_paths_inside(platform, keys):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "platform", platform)
-        files = list(_file_names(dict(enumerate(keys)))[0].values())
+        files = list(map(PurePosixPath, _file_names(dict(enumerate(keys)))[0].values()))
     names = {str(file).lower() for file in files}
     assert len(names) == len(keys)
     for file in files:
