@@ -1,6 +1,9 @@
 """The `occamix-cache` command."""
 
+import atexit
+import gc
 import io
+import os
 import sys
 import warnings
 from typing import Annotated
@@ -56,6 +59,11 @@ def _options(
 
 def main() -> None:
     options.as_flags = True
+    # NumPy's BLAS is not used, and its threads would spin while workers start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting among the libraries' objects would take much of a short command, and of its exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters

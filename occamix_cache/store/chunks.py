@@ -53,9 +53,9 @@ class Chunks:
         levels, parts, size = self._levels, self._parts, self._size
 
         def record(chunk: h5py.h5d.StoreInfo) -> None:
-            (row, level, top, left), _, offset, length = chunk
+            row, level, top, left = chunk.chunk_offset
             at = 2 * ((row * levels + level) * parts + (top + left) // size)
-            addresses[at], addresses[at + 1] = length, offset
+            addresses[at], addresses[at + 1] = chunk.size, chunk.byte_offset
 
         with contextlib.suppress(OSError, RuntimeError):  # h5py can still read the sound parts
             self._labels.chunk_iter(record)

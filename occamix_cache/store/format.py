@@ -13,7 +13,7 @@ import numpy as np
 import xxhash
 from isal import isal_zlib
 
-from ..segment.levels import Aspect, Shape, canvas_for, most_labels
+from ..segment.levels import LONGEST_SIDE, Aspect, Shape, canvas_for, most_labels
 
 FORMAT_VERSION = 2
 # ISA-L writes in a third of libdeflate's time, for a third more bytes. libdeflate reads faster.
@@ -45,6 +45,14 @@ class Settings:
         shared = f"{self.size} {self.aspect} {self.compactness!r} {self.backend} {self.dtype.name}"
         return tuple(xxhash.xxh3_64_intdigest(f"{shared} {q}".encode()) for q in self.q_values)
 
+    @cached_property
+    def chunk_seeds(self) -> dict[int, tuple[int, ...]]:
+        """By the number of chunks in a map: a seed for each chunk of the row, in turn."""
+        return {
+            parts: tuple(seed ^ part for seed in self.level_seeds for part in range(parts))
+            for parts in range(1, LONGEST_SIDE + 1)
+        }
+
     def canvas(self, image: Shape) -> Shape:
         return canvas_for(image, self.size, self.aspect)
 
@@ -70,17 +78,14 @@ def chunk_count(canvas: Shape, size: int) -> int:
     return -(-max(canvas) // size)
 
 
-def checksum(stream: bytes, fingerprint: int, level_seed: int, part: int) -> bytes:
-    """It follows a chunk's zlib stream, and matches for no other image, level or part of a map."""
-    return xxhash.xxh3_64_digest(stream, fingerprint ^ level_seed ^ part)
+def with_checksum(stream: bytes, seed: int) -> bytes:
+    """A chunk, from its zlib stream. `seed` is the row's fingerprint XOR the chunk's own seed."""
+    return stream + xxhash.xxh3_64_digest(stream, seed)
 
 
-def checked_stream(chunk: bytes, fingerprint: int, level_seed: int, part: int) -> bytes:
-    """A chunk's zlib stream. Raises `ValueError` if it is damaged, or another map's."""
-    stream = chunk[:-CHECKSUM_BYTES]
-    if checksum(stream, fingerprint, level_seed, part) != chunk[-CHECKSUM_BYTES:]:
-        raise ValueError("the checksum differs")
-    return stream
+def is_sound(chunk: bytes, seed: int) -> bool:
+    """False if a chunk is damaged, or is another map's."""
+    return chunk.endswith(xxhash.xxh3_64_digest(chunk[:-CHECKSUM_BYTES], seed))
 
 
 def pack(labels: np.ndarray, fingerprint: int, settings: Settings) -> Maps:
@@ -95,11 +100,12 @@ def pack(labels: np.ndarray, fingerprint: int, settings: Settings) -> Maps:
         span = slice(part * size, (part + 1) * size)
         piece = labels[:, span] if height > width else labels[:, :, span]
         padded[:, part, : piece.shape[1], : piece.shape[2]] = piece
-    chunks = []
-    for level, seed in zip(padded, settings.level_seeds, strict=True):
-        for part in range(parts):
-            stream = isal_zlib.compress(level[part].data, DEFLATE_LEVEL)
-            chunks.append(stream + checksum(stream, fingerprint, seed, part))
+    chunks = [
+        with_checksum(isal_zlib.compress(chunk.data, DEFLATE_LEVEL), fingerprint ^ seed)
+        for chunk, seed in zip(
+            padded.reshape(-1, size, size), settings.chunk_seeds[parts], strict=True
+        )
+    ]
     return Maps(chunks, counts)
 
 

@@ -28,16 +28,17 @@ from ..validation import whole_number
 from .chunks import Chunks
 from .file import Duplicate, SharedFile, Stamp
 from .format import (
+    CHECKSUM_BYTES,
     FORMAT_VERSION,
     Index,
     Maps,
     Settings,
-    checked_stream,
-    checksum,
     chunk_count,
     decode_names,
+    is_sound,
     join,
     unpack,
+    with_checksum,
 )
 from .versions import compare_decoders
 
@@ -290,8 +291,9 @@ class CacheReader:
             if not self._chunks.memory:
                 self._check_unchanged()
             return chunk
-        seed = self.settings.level_seeds[level]
-        return checked_stream(chunk, self._fingerprints[row], seed, part)
+        if not is_sound(chunk, self._fingerprints[row] ^ self.settings.level_seeds[level] ^ part):
+            raise ValueError("the checksum differs")
+        return chunk[:-CHECKSUM_BYTES]
 
     def _row_error(self, error: Exception, row: int) -> OcCaMixError:
         return self._explain(
@@ -315,23 +317,20 @@ class CacheReader:
         except _READ_ERRORS as error:
             raise self._row_error(error, row) from error
         if self.format_version == 1:
-            image, seeds = self._fingerprints[row], self.settings.level_seeds
-            chunks = [
-                stream + checksum(stream, image, seed, 0)
-                for stream, seed in zip(chunks, seeds, strict=True)
-            ]
+            chunks = list(map(with_checksum, chunks, self._seeds(row, chunks)))
         return Maps(chunks, self.counts[row].tolist())
 
+    def _seeds(self, row: int, chunks: list[bytes]) -> Iterator[int]:
+        seeds = self.settings.chunk_seeds[len(chunks) // len(self.settings.q_values)]
+        return map(self._fingerprints[row].__xor__, seeds)
+
     def _is_intact(self, row: int) -> bool:
-        image, seeds = self._fingerprints[row], self.settings.level_seeds
         try:
             chunks = self._row_chunks(row)
-            parts = len(chunks) // len(seeds)
-            for at, chunk in enumerate(chunks):
-                if self.format_version == 1:
-                    unpack(chunk, self.size, self._dtype)  # checks zlib's own checksum
-                else:
-                    checked_stream(chunk, image, seeds[at // parts], at % parts)
+            if self.format_version > 1:
+                return all(map(is_sound, chunks, self._seeds(row, chunks)))
+            for chunk in chunks:
+                unpack(chunk, self.size, self._dtype)  # checks zlib's own checksum
         except _READ_ERRORS:
             return False
         return True
@@ -372,7 +371,9 @@ def _resized(labels: np.ndarray, size: Sequence[int]) -> np.ndarray:
     """Each new pixel takes the label under its centre."""
     if np.shape(size) != (2,):
         raise OcCaMixError(f"Expected size as (height, width), but found {size!r}.")
-    new = [whole_number("each side of size", side) for side in size]
+    new = tuple(whole_number("each side of size", side) for side in size)
+    if new == labels.shape:
+        return labels
     if new[0] * new[1] > MAX_SOURCE_PIXELS:
         raise OcCaMixError(
             f"Expected a size of at most {MAX_SOURCE_PIXELS:,} pixels, but found {size!r}."
