@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from common import COMMAND, header, row, run, run_sections, side_by_side
+from common import COMMAND, header, row, run, run_sections, side_by_side, summary
 from PIL import Image
 from torchvision import transforms as T
 from variations import Variations
@@ -20,11 +20,16 @@ import occamix_cache as oc
 HERE = str(Path(__file__).parent)
 
 
-def seconds(job: Callable[[], object], rounds: int = 3) -> str:
-    """The median of up to `rounds` runs, or of as many as begin within two seconds."""
+def seconds(job: Callable[[], object], rounds: int = 3, output: Path | None = None) -> str:
+    """The median of up to `rounds` runs, or of as many as begin within two seconds.
+
+    The folder `output` is deleted after each.
+    """
     times: list[float] = []
     while len(times) < rounds and sum(times) < 2:
         times += side_by_side({"job": job}, 1, warm=False)["job"].tolist()
+        if output and output.exists():
+            shutil.rmtree(output)
     return f"{np.median(times):.2f}"
 
 
@@ -53,7 +58,7 @@ def large(root: Path, scratch: Path) -> None:
 
 
 def commands(title: str, name: str, home: Path, scratch: Path) -> None:
-    path, maps, photos = scratch / f"{name}.h5", scratch / name, oc.open_dataset(name, home)
+    path, maps, photos = scratch / f"{name}.h5", scratch / "maps", oc.open_dataset(name, home)
     build = "build", "--dataset", name, "--root", home, "--output", path
     rebuild = partial(oc.build_cache, photos, path, progress=False)
     features: dict[str, tuple[tuple[object, ...], Callable[[], object]]] = {
@@ -63,8 +68,8 @@ def commands(title: str, name: str, home: Path, scratch: Path) -> None:
         "`info`": (("info", path), partial(oc.cache_info, path)),
         "`verify`": (("verify", path), partial(oc.verify_cache, path)),
         "`export`": (
-            ("export", path, "--q=50", "--output", maps, "--overwrite"),
-            partial(oc.export_maps, path, maps, q=50, overwrite=True, progress=False),
+            ("export", path, "--q=50", "--output", maps),
+            partial(oc.export_maps, path, maps, q=50, progress=False),
         ),
         "`inspect`, page": (("inspect", path), partial(oc.render_page, path)),
         "`inspect`, sheet": (
@@ -74,7 +79,8 @@ def commands(title: str, name: str, home: Path, scratch: Path) -> None:
     }
     header(title, "Command, s", "Python, s")
     for feature, (arguments, call) in features.items():
-        row(feature, seconds(partial(run, COMMAND, *arguments)), seconds(call))
+        jobs = partial(run, COMMAND, *arguments), call
+        row(feature, *(seconds(job, output=maps) for job in jobs))
     print(f"\nEstimated over real size: {rebuild(dry_run=True).bytes / path.stat().st_size:.2f}")
 
 
@@ -188,7 +194,7 @@ def scale(root: Path, scratch: Path) -> None:
 
 
 def upkeep(root: Path, scratch: Path) -> None:
-    """Whole commands, once each. The resumed builds had stopped just before their last image."""
+    """Whole commands, five times each. The resumed builds had stopped just before their end."""
     clean, stopped = scratch / "clean" / "c.h5", scratch / "stopped" / "c.h5"
 
     def timed(*command: object) -> float:
@@ -197,22 +203,28 @@ def upkeep(root: Path, scratch: Path) -> None:
         return time.perf_counter() - start
 
     def carry_on(start: Path, split: str) -> float:
-        copy = shutil.copytree(start.parent, scratch / split)
-        return timed(*variations_build(root, split, copy / start.name))
+        copy = shutil.copytree(start.parent, scratch / "copy")
+        took = timed(*variations_build(root, split, copy / start.name))
+        shutil.rmtree(copy)
+        return took
 
-    build = timed(*variations_build(root, "50000", clean))
+    def one_round() -> list[float]:
+        clean.unlink(missing_ok=True)
+        times = [timed(*variations_build(root, "50000", clean)), timed(COMMAND, "verify", clean)]
+        for start, split in (clean, "50000+changed"), (stopped, "50000"):
+            times += carry_on(start, split), carry_on(start, f"{split}+shuffled")
+        return times
+
     broken = variations_build(root, "50000+broken", stopped)
     subprocess.run(broken, cwd=HERE, capture_output=True, check=False)
-    verify = timed(COMMAND, "verify", clean)
+    build, verify, *others = np.transpose([one_round() for _ in range(5)])
     header("50,000 images of 32 px", "Seconds", "Of a clean build", "Shuffled over in order")
-    row("A clean build", f"{build:.2f}", "100%", "")
-    row("`verify`", f"{verify:.2f}", f"{verify / build:.0%}", "")
-    for title, start, split in (
-        ("An update after 1% change", clean, "50000+changed"),
-        ("A resumed build", stopped, "50000"),
-    ):
-        ordered, shuffled = carry_on(start, split), carry_on(start, f"{split}+shuffled")
-        row(title, f"{ordered:.2f}", f"{ordered / build:.0%}", f"{shuffled / ordered:.2f}x")
+    row("A clean build", summary(build), "100%", "")
+    row("`verify`", summary(verify), summary(100 * verify / build, "%"), "")
+    titles = "An update after 1% change", "A resumed build"
+    for title, ordered, shuffled in zip(titles, others[::2], others[1::2], strict=True):
+        share = summary(100 * ordered / build, "%")
+        row(title, summary(ordered), share, summary(shuffled / ordered, "x"))
 
 
 def workers(root: Path, scratch: Path) -> None:

@@ -12,10 +12,10 @@ from timeit import timeit
 import numpy as np
 import timm
 import torch
-from common import each, header, row, run_sections, side_by_side, summary
+from common import canvases, each, header, row, run_sections, side_by_side, summary
 from PIL import Image
 from pipelines import home_made
-from recipes import transform_for
+from recipes import MEAN, STD, transform_for
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms as T
 from torchvision.transforms import v2
@@ -23,7 +23,9 @@ from torchvision.transforms import v2
 import occamix_cache as oc
 from occamix_cache.adapters.protocols import MapDataset, Transform
 from occamix_cache.adapters.samples import spread
+from occamix_cache.data.floats import _normalize, _to_tensor
 
+ROUNDS = 25
 COLUMNS = "Plain, µs", "Cached", "Live", "Cached, with no workers", "From the cache"
 
 
@@ -48,7 +50,6 @@ def compare(
     transform: Transform,
     path: Path,
     plain: Transform | None = None,
-    rounds: int = 15,
 ) -> None:
     """Print a row of the table."""
     cached = oc.SuperpixelDataset(photos, path, transform=transform)
@@ -58,7 +59,7 @@ def compare(
         "cached": cached.__getitem__,
         "live": live.__getitem__,
     }
-    report(label, getters, len(photos), lambda: cached.hit_rate, rounds)
+    report(label, getters, len(photos), lambda: cached.hit_rate)
 
 
 def report(
@@ -66,16 +67,15 @@ def report(
     getters: dict[str, Callable[[int], object]],
     count: int,
     hit_rate: Callable[[], float],
-    rounds: int = 15,
 ) -> None:
     jobs = {name: each(get, range(count)) for name, get in getters.items()}
-    here = side_by_side({name: jobs[name] for name in ("plain", "cached")}, rounds)
+    here = side_by_side({name: jobs[name] for name in ("plain", "cached")}, ROUNDS)
     # A loader with one item leaves its worker idle until it is asked again.
     loaders = [
         DataLoader(Rounds(job), None, sampler=[0], num_workers=1, persistent_workers=True)
         for job in jobs.values()
     ]
-    seconds = [[list(loader)[-1] for loader in loaders] for _ in range(rounds + 2)]
+    seconds = [[list(loader)[-1] for loader in loaders] for _ in range(ROUNDS + 2)]
     times = dict(zip(jobs, np.array(seconds[2:]).T, strict=True))
     row(
         label,
@@ -98,21 +98,28 @@ def presets(root: Path, scratch: Path) -> None:
         photos = first_of(name, root, 100 if name == "cifar100" else 20)
         compare(f"`{name}`", photos, transform_for(name, train=True), cache_for(photos, scratch))
 
-    photos, transform = first_of("cub", root, 20), transform_for("cub", train=True)
-    cached = oc.SuperpixelTransform(transform, cache_for(photos, scratch))
+    for name, count in ("cub", 20), ("cifar100", 100):
+        photos = first_of(name, root, count)
+        by_transform(
+            f"`{name}`", photos, transform_for(name, train=True), cache_for(photos, scratch)
+        )
+
+
+def by_transform(label: str, photos: MapDataset, transform: Transform, path: Path) -> None:
+    cached = oc.SuperpixelTransform(transform, path)
     live = oc.SuperpixelTransform(transform, None, q_range=cached.q_range)
     getters: dict[str, Callable[[int], object]] = {
         name: lambda index, call=call: call(photos[index][0])  # type: ignore[index, misc]
         for name, call in {"plain": transform, "cached": cached, "live": live}.items()
     }
-    report("`cub`, by `SuperpixelTransform`", getters, len(photos), lambda: cached.hit_rate)
+    report(f"{label}, by `SuperpixelTransform`", getters, len(photos), lambda: cached.hit_rate)
 
 
 def on_cub(root: Path, scratch: Path, transforms: dict[str, Transform]) -> None:
     header("Pipeline", *COLUMNS)
     photos = first_of("cub", root, 15)
     for label, transform in transforms.items():
-        compare(label, photos, transform, cache_for(photos, scratch, transform), rounds=9)
+        compare(label, photos, transform, cache_for(photos, scratch, transform))
 
 
 def libraries(root: Path, scratch: Path) -> None:
@@ -143,7 +150,7 @@ def libraries(root: Path, scratch: Path) -> None:
         def plain(image: Image.Image, steps: Transform = steps) -> object:
             return steps(image=np.array(image))
 
-        compare(label, photos, steps, cache_for(photos, scratch, steps), plain, rounds=9)
+        compare(label, photos, steps, cache_for(photos, scratch, steps), plain)
 
 
 def users(root: Path, scratch: Path) -> None:
@@ -158,10 +165,25 @@ def large(root: Path, scratch: Path) -> None:
         birds[index][0].resize((4000, 3000)).save(folder / f"{index}.jpg", quality=90)
     photos = oc.open_dataset("folder", folder.parent)
     transform = transform_for("dogs", train=True)
-    compare("12 megapixels", photos, transform, cache_for(photos, scratch), rounds=9)
+    for measure in compare, by_transform:
+        measure("12 megapixels", photos, transform, cache_for(photos, scratch))
+
+
+def floats(root: Path, scratch: Path) -> None:
+    """What the stand-ins for `ToTensor` and `Normalize` take off a wrapped sample."""
+    header("Side", "torchvision, µs", "Ours, µs")
+    steps = T.Compose([T.ToTensor(), T.Normalize(MEAN, STD)])
+    for side in 32, 224:
+        views = [Image.fromarray(canvas) for canvas in canvases(root, 40, side)]
+        jobs = {
+            "theirs": each(steps, views),
+            "ours": each(lambda view: _normalize(_to_tensor(view), MEAN, STD), views),
+        }
+        times = side_by_side(jobs, ROUNDS).values()
+        row(side, *(summary(1e6 * seconds / len(views)) for seconds in times))
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    sections = presets, libraries, users, large
+    sections = presets, libraries, users, large, floats
     run_sections(__doc__, {section.__name__: section for section in sections})

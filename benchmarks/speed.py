@@ -57,10 +57,10 @@ def build(root: Path, scratch: Path) -> None:
         "plain script": lambda: run(*script, 500, 256, levels, 2),
     }
     jobs[OURS]()  # so that the kernel is compiled, and the files have been read once
-    times = side_by_side(jobs, 1, warm=False)
+    times = side_by_side(jobs, 3, warm=False)
     header("Build", "Seconds", "Times ours")
     for name, values in times.items():
-        row(name, f"{values[0]:.1f}", f"{values[0] / times[OURS][0]:.1f}x")
+        row(name, summary(values), summary(values / times[OURS], "x"))
     with h5py.File(ours) as first, h5py.File(plain) as second:
         same = [np.mean(a == b) for a, b in zip(first["labels"], second["labels"], strict=True)]
         print(f"\nThe files agree on {np.mean(same):.3%} of the pixels of {first['labels'].shape}.")
@@ -93,7 +93,7 @@ def training(root: Path, scratch: Path) -> None:
             ),
             "frozen": partial(steps, wrapped, oc.OcCaMix(model, p=1), unmixed),
         }
-        times = side_by_side(jobs, 50 if name == "small" else 10)
+        times = side_by_side(jobs, 200 if name == "small" else 30)
         ratios = (summary(times[method] / times["cutmix"], "x") for method in list(jobs)[1:])
         row(f"`{name}` at {size} px", batch_size, summary(500 * times["cutmix"]), *ratios)
 

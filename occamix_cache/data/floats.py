@@ -19,27 +19,26 @@ from ..jit import entry_point
 from .recorder import Function, active
 
 _Triple = tuple[float, float, float]
-_TRIAL_MEAN, _TRIAL_STD = (0.485, -0.5, 3.0), (0.229, 0.007, -255.0)
+_EVERY_BYTE = ((np.arange(256) + np.arange(3)[:, None]) % 256).astype(np.uint8).reshape(3, 8, 32)
 
 
 def quick_to_tensor(original: Function) -> Function:
-    return _standing_in(_to_tensor, original, lambda: (_every_byte(),))
+    return _standing_in(_to_tensor, original, Image.fromarray(_EVERY_BYTE.transpose(1, 2, 0)))
 
 
 def quick_normalize(original: Function) -> Function:
-    return _standing_in(
-        _normalize, original, lambda: (_to_tensor(_every_byte()), _TRIAL_MEAN, _TRIAL_STD)
-    )
+    tensor = torch.from_numpy(_EVERY_BYTE / np.float32(255))
+    return _standing_in(_normalize, original, tensor, (0.485, -0.5, 3.0), (0.229, 0.007, -255.0))
 
 
 def _standing_in(
-    quick: Callable[..., Tensor | None], original: Function, trial: Callable[[], tuple[object, ...]]
+    quick: Callable[..., Tensor | None], original: Function, *trial: object
 ) -> Function:
     """`quick` gives None for input that it leaves to `original`."""
 
     @functools.cache
     def agrees() -> bool:
-        ours, theirs = (Context().run(function, *trial()) for function in (quick, original))
+        ours, theirs = (Context().run(function, *trial) for function in (quick, original))
         return isinstance(ours, Tensor) and isinstance(theirs, Tensor) and ours.equal(theirs)
 
     @functools.wraps(original, updated=())
@@ -50,19 +49,15 @@ def _standing_in(
     return call
 
 
-def _every_byte() -> Image.Image:
-    values = np.arange(256 * 3) + np.arange(256 * 3) // 256
-    return Image.fromarray(values.astype(np.uint8).reshape(3, 8, 32).transpose(1, 2, 0))
-
-
 def _to_tensor(pic: object, *more: object, **options: object) -> Tensor | None:
     if more or options or not isinstance(pic, Image.Image) or pic.mode != "RGB":
         return None
     if torch.get_default_dtype() is not torch.float32:
         return None
-    planes = np.empty((3, pic.height, pic.width), np.float32)
     # Pillow holds a pixel in four bytes, so it gives those more quickly than three.
-    _compiled_split(np.frombuffer(pic.tobytes("raw", "RGBX"), np.uint32), planes)
+    pixels = np.frombuffer(pic.tobytes("raw", "RGBX"), np.uint32)
+    planes = np.empty((3, pic.height, pic.width), np.float32)  # loading a file may change its size
+    _compiled_split(pixels, planes)
     return torch.from_numpy(planes)
 
 

@@ -110,15 +110,15 @@ class OcCaMix(Mixer):
 
     def mix(
         self, images: Tensor, targets: Tensor, superpixels: Tensor | None, partners: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        if not self.shift:
+            return super().mix(images, targets, superpixels, partners)
         given, attention = self.select(images, targets, superpixels)
-        masks, pixels = given.index_select(0, partners), take(images, partners)
-        if self.shift:
-            reach = REACH * torch.tensor(images.shape[2:], device="cpu")
-            candidates = ((2 * self.draw(CANDIDATES, 2) - 1) * reach).round().long()
-            candidates = candidates.to(masks.device, non_blocking=True)
-            offsets = choose_offsets(masks, attention, candidates)
-            masks, pixels = shifted(masks, offsets), shifted(pixels, offsets)
+        masks = given.index_select(0, partners)
+        reach = REACH * torch.tensor(images.shape[2:], device="cpu")
+        candidates = ((2 * self.draw(CANDIDATES, 2) - 1) * reach).round().long()
+        offsets = choose_offsets(masks, attention, candidates.to(masks.device, non_blocking=True))
+        masks, pixels = shifted(masks, offsets), shifted(take(images, partners), offsets)
         return overlay(images, masks, pixels), masks, attention
 
     def _attend_to_few(self, images: Tensor, targets: Tensor) -> Tensor:

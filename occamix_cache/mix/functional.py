@@ -92,8 +92,14 @@ def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
 
 
 def overlay(images: Tensor, masks: Tensor, pixels: Tensor) -> Tensor:
-    """`images`, in their memory format, with `pixels` wherever `masks` is true."""
-    return torch.where(masks[:, None], pixels, images).contiguous(memory_format=_format_of(images))
+    """`images`, in their memory format, with `pixels` wherever `masks` is true.
+
+    `pixels` may be overwritten, since fresh memory for a large batch costs more than the work.
+    """
+    is_alike = (pixels.shape, pixels.stride()) == (images.shape, images.stride())
+    reuses = is_alike and pixels.dtype == images.dtype and not images.requires_grad
+    mixed = torch.where(masks[:, None], pixels, images, out=pixels if reuses else None)
+    return mixed.contiguous(memory_format=_format_of(images))
 
 
 def _format_of(images: Tensor) -> torch.memory_format:

@@ -76,6 +76,8 @@ def test_another_default_type():
     torch.set_default_dtype(torch.float64)
     try:
         assert assert_same_as_alone(T.ToTensor(), T.Normalize(MEAN, STD)).dtype == torch.float64
+        untried = floats.quick_normalize(TF.normalize)
+        assert_same_as_alone(T.ToTensor(), lambda x: untried(x.float(), MEAN, STD))
     finally:
         torch.set_default_dtype(torch.float32)
 

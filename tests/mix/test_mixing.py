@@ -153,6 +153,12 @@ def test_pasting_is_exact(dtype):
     assert torch.equal(functional.paste(images, masks, partners), expected)
 
 
+def test_gradients_reach_the_pixels_that_are_shown():
+    images, masks = torch.rand(2, 1, 1, 2, requires_grad=True), torch.tensor([[[1, 0]], [[0, 0]]])
+    functional.paste(images, masks > 0, torch.tensor([1, 0])).sum().backward()
+    assert images.grad.flatten().tolist() == [0, 1, 2, 1]
+
+
 def test_a_nan_outside_the_mask_stays_in_its_image():
     images, masks = torch.rand(2, 3, 4, 4), torch.zeros(2, 4, 4, dtype=torch.bool)
     images[0, :, 0], images[0, :, 1], masks[:, 3] = torch.nan, torch.inf, True
