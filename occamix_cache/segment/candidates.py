@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import compiled, inlined
-from .centres import COLUMN, FIELDS, ROW
+from .centres import COLUMN, ROW
 from .grids import Grid
 from .simd import (
     SPARE,
     WORD,
     Vector,
+    align_stack,
     aligned,
     bits,
     fma,
@@ -29,9 +30,25 @@ from .simd import (
     load,
     magnitude,
     store,
+    transposed,
     where,
 )
-from .tiles import AREA, BLOCK_SIDE, BOXES, HALF_TILE, RADII, SIDE, TILES, A, B, L, Tiles, X, Y
+from .tiles import (
+    AREA,
+    BLOCK_SIDE,
+    BOXES,
+    FIELDS,
+    HALF_TILE,
+    RADII,
+    SIDE,
+    TILES,
+    A,
+    B,
+    L,
+    Tiles,
+    X,
+    Y,
+)
 from .windows import span_table
 
 BASE = 5  # a centre's terms are its slopes along L, A, B, Y and X, then this
@@ -39,6 +56,7 @@ TERMS = (BASE + 1) * TILES
 NO_CENTRE = -1
 
 _MIDDLE_PIXEL = (SIDE + 1) * (SIDE // 2)
+_ALL_FIELDS = TILES * FIELDS  # of a block's current centres
 _WIDER = 1.001  # than the box, so that a centre which ties at a corner is a candidate
 
 
@@ -84,6 +102,7 @@ def find_candidates(
 
     Return a bit for each tile that is contested. Any other is wholly its current centre's.
     """
+    align_stack()
     box = block * BOXES
     middle, radii = _load_coordinates(tiles.boxes, box), _load_coordinates(tiles.boxes, box + RADII)
     top = int(item(tiles.boxes, box + Y * TILES) - HALF_TILE)
@@ -153,8 +172,8 @@ def _find_current(
     for tile in range(TILES):
         cluster = item(labels, (block * TILES + tile) * AREA + _MIDDLE_PIXEL)
         store(found.current, tile, cluster)
-        for field in range(COLUMN + 1):
-            store(table, field * TILES + tile, item(centres, cluster * FIELDS + field))
+        store(table, tile * FIELDS, load(centres, cluster * FIELDS, FIELDS))
+    store(table, 0, transposed(load(table, 0, _ALL_FIELDS), FIELDS))
     far_y = magnitude(load(table, ROW * TILES, TILES) - middle[Y]) + HALF_TILE
     far_x = magnitude(load(table, COLUMN * TILES, TILES) - middle[X]) + HALF_TILE
     covers = (far_y <= grid.reach_y) & (far_x <= grid.reach_x)

@@ -5,11 +5,10 @@ import numpy as np
 from ..jit import compiled, inlined
 from .grids import Grid
 from .simd import Vector, convert, full, item, load, pack, split, store
-from .tiles import AREA, BLOCK_SIDE, SIDE, A, B, L, Tiles, X, Y, box_offset, locate
+from .tiles import AREA, BLOCK_SIDE, FIELDS, SIDE, A, B, L, Tiles, X, Y, box_offset, locate
 
 # A cluster has FIELDS numbers. Its sums hold the five coordinates and COUNT. Its centre holds
 # their means, and ROW and COLUMN: the pixel in the middle of its search window.
-FIELDS = 8
 COUNT = 5
 ROW, COLUMN = 5, 6
 NOWHERE = -1e6  # a ROW from which no window reaches the image
@@ -49,11 +48,7 @@ def seed(tiles: Tiles, grid: Grid, labels: np.ndarray, sums: np.ndarray) -> None
             count = float(bottom - top)
             for x in range(left, min(left + SIDE, tiles.width)):
                 at = x - left
-                lab = (
-                    item(by_column, at),
-                    item(by_column, SIDE + at),
-                    item(by_column, 2 * SIDE + at),
-                )
+                lab = by_column[at], by_column[SIDE + at], by_column[2 * SIDE + at]
                 strip = pack((*lab, count * (top + bottom - 1) / 2, count * x, count, 0.0, 0.0))
                 at = (row * grid.columns + item(nearest, x)) * SUMS + split(x, BANKS)[1] * FIELDS
                 store(sums, at, load(sums, at, FIELDS) + strip)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..jit import compiled, inlined
-from .simd import Vector, convert, fma, item, load, reinterpret, store, where
+from .simd import Vector, align_stack, convert, fma, item, load, reinterpret, store, where
 
 # Linear sRGB to XYZ over the D65 white point, with scikit-image's constants.
 _TO_XYZ = np.array(
@@ -35,6 +35,7 @@ def to_lab(rgb: np.ndarray, lab: np.ndarray, stride: int, scale: float) -> None:
     Both arrays hold three planes of `stride` pixels, a multiple of 32, and `lab` has room for three
     more. The work is in float64, since float32's errors would move pixels between superpixels.
     """
+    align_stack()
     for at in range(0, stride, _LANES):
         r, g, b = _load_planes(rgb, at, stride)
         for plane in range(3):

@@ -9,11 +9,11 @@ import numpy as np
 from ..jit import compiled
 from .assign import assign, offset_table
 from .candidates import empty_candidates, find_candidates
-from .centres import COLUMN, FIELDS, NOWHERE, ROW, SUMS, average, seed
+from .centres import COLUMN, NOWHERE, ROW, SUMS, average, seed
 from .grids import Grid
 from .moves import empty_moves, update_sums
 from .simd import aligned, bits, item, load, store
-from .tiles import TILES, Tiles
+from .tiles import FIELDS, TILES, Tiles
 from .windows import index_windows, list_near, mark_stale
 
 ITERATIONS = 10

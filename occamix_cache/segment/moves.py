@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..jit import compiled, inlined
-from .centres import BANKS, COUNT, FIELDS, SUMS
+from .centres import BANKS, COUNT, SUMS
 from .simd import (
     SPARE,
     WORD,
@@ -20,7 +20,7 @@ from .simd import (
     split,
     store,
 )
-from .tiles import ACROSS, AREA, BLOCK_AREA, BOXES, DOWN, SIDE, TILES, A, B, L, Tiles, X, Y
+from .tiles import ACROSS, AREA, BLOCK_AREA, DOWN, FIELDS, SIDE, TILES, A, B, L, Tiles, X, Y
 
 TILE_ROWS = TILES * SIDE  # in a block
 
@@ -36,7 +36,6 @@ class Moves(NamedTuple):
     old_labels: np.ndarray  # flat (tile, pixel)
     rows: np.ndarray  # a list of the bytes of `changed` that are not 0
     pixels: np.ndarray  # a list of the pixels that changed
-    middles: np.ndarray  # flat (tile, FIELDS)
 
 
 @inlined
@@ -46,7 +45,6 @@ def empty_moves() -> Moves:
         aligned(BLOCK_AREA, np.int32),
         aligned(TILE_ROWS + SPARE, np.int32),
         aligned(BLOCK_AREA + SPARE, np.int32),
-        aligned(TILES * FIELDS, np.float32),
     )
 
 
@@ -56,19 +54,15 @@ def update_sums(
 ) -> None:
     """Take each pixel that changed out of its old cluster's sums, and add it to its new one's."""
     zero = np.float32(0)
-    for tile in range(TILES):
-        at = block * BOXES + tile
-        yx = item(tiles.boxes, at + Y * TILES), item(tiles.boxes, at + X * TILES)
-        middle = pack((*_colour(tiles.boxes, at, TILES), *yx, zero, zero, zero))
-        store(moves.middles, tile * FIELDS, middle)
-
     for index in range(_list_pixels(moves)):
         pixel = item(moves.pixels, index)
         tile, place = split(pixel, AREA)
-        colour = _colour(tiles.colours, (block * TILES + tile) * 3 * AREA + place, AREA)
+        colour = _colour(tiles, block * TILES + tile, place)
         offset = pack((*colour, zero, zero, zero, zero, zero))
         offset += load(_PLACES, place * FIELDS, FIELDS)
-        share = convert(offset + load(moves.middles, tile * FIELDS, FIELDS), np.float64)
+        share = convert(
+            offset + load(tiles.middles, (block * TILES + tile) * FIELDS, FIELDS), np.float64
+        )
         bank = split(index, BANKS)[1] * FIELDS
         old = item(moves.old_labels, pixel) * SUMS + bank
         new = item(labels, block * BLOCK_AREA + pixel) * SUMS + bank
@@ -77,8 +71,9 @@ def update_sums(
 
 
 @inlined
-def _colour(table: np.ndarray, at: int, step: int) -> tuple[float, float, float]:
-    return item(table, at + L * step), item(table, at + A * step), item(table, at + B * step)
+def _colour(tiles: Tiles, tile: int, place: int) -> tuple[float, float, float]:
+    table, at = tiles.colours, tile * 3 * AREA + place
+    return item(table, at + L * AREA), item(table, at + A * AREA), item(table, at + B * AREA)
 
 
 @inlined

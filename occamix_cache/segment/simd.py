@@ -150,6 +150,18 @@ def opaque(_: Context, value: Type) -> Intrinsic:
 
 
 @intrinsic
+def align_stack(_: Context) -> Intrinsic:
+    """Start the caller's frame on a cache line, so that no vector that it spills straddles two."""
+
+    def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> None:
+        slot = cgutils.alloca_once(builder, _I32)
+        slot.align = ALIGNMENT
+        builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r", [slot], side_effect=True)
+
+    return types.void(), generate
+
+
+@intrinsic
 def pack(_: Context, items: Type) -> Intrinsic:
     """A vector from a tuple of one type."""
     vector = Vector(items.dtype, items.count)
@@ -180,15 +192,24 @@ def full_like(_: Context, like: Vector, value: Type) -> Intrinsic:
     return _lanewise(like, like, (like, value), lambda builder, _, lanes: lanes)
 
 
-@intrinsic(prefer_literal=True)
-def repeated(_: Context, vector: Vector, times: IntegerLiteral) -> Intrinsic:
-    """The vector's lanes over and over; `times` is a constant."""
-    order = list(range(vector.lanes)) * times.literal_value
-
+def _shuffled(vector: Vector, constant: IntegerLiteral, order: list[int]) -> Intrinsic:
     def generate(context: BaseContext, builder: IRBuilder, call: Signature, args: Values) -> Value:
         return builder.shuffle_vector(args[0], args[0], ir.VectorType(_I32, len(order))(order))
 
-    return Vector(vector.dtype, len(order))(vector, times), generate
+    return Vector(vector.dtype, len(order))(vector, constant), generate
+
+
+@intrinsic(prefer_literal=True)
+def repeated(_: Context, vector: Vector, times: IntegerLiteral) -> Intrinsic:
+    """The vector's lanes over and over; `times` is a constant."""
+    return _shuffled(vector, times, list(range(vector.lanes)) * times.literal_value)
+
+
+@intrinsic(prefer_literal=True)
+def transposed(_: Context, vector: Vector, columns: IntegerLiteral) -> Intrinsic:
+    """The lanes as a matrix, column by column; `columns` is a constant."""
+    order = np.arange(vector.lanes).reshape(-1, columns.literal_value).T
+    return _shuffled(vector, columns, order.ravel().tolist())
 
 
 @intrinsic

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..jit import compiled, inlined
 from .colour import linear_light, to_lab
-from .simd import aligned, bits, item, load, split, store, where
+from .simd import aligned, bits, full, item, load, split, store, where
 
 SIDE = 8
 AREA = SIDE * SIDE
@@ -24,6 +24,7 @@ BLOCK_SIDE = TILES_ACROSS * SIDE
 BLOCK_AREA = BLOCK_SIDE * BLOCK_SIDE
 
 L, A, B, Y, X = range(5)  # a pixel's coordinates
+FIELDS = 8  # the lanes of a vector that holds those, with room for a cluster's other numbers
 RADII = 5 * TILES  # a block's boxes: the middles by (coordinate, tile), then the half-widths
 BOXES = 2 * RADII
 
@@ -35,6 +36,7 @@ DOWN, ACROSS = np.indices((SIDE, SIDE), np.float32).reshape(2, AREA) - HALF_TILE
 class Tiles(NamedTuple):
     colours: np.ndarray  # flat (block, tile, channel, pixel)
     boxes: np.ndarray  # flat (block, BOXES)
+    middles: np.ndarray  # the boxes' middles again, flat (block, tile, FIELDS), padded with 0
     inside: np.ndarray  # flat (block, tile): a bit for each pixel that is not padding
     height: int
     width: int
@@ -82,15 +84,16 @@ def to_tiles(image: np.ndarray, compactness: float, colours: np.ndarray) -> Tile
                 store(colours, (tile * 3 + channel) * AREA + place, pixels)
 
     boxes = aligned(down * across * BOXES, np.float32)
+    middles = aligned(down * across * TILES * FIELDS, np.float32)
     inside = aligned(down * across * TILES, np.int64)
-    tiles = Tiles(colours, boxes, inside, height, width, down, across)
+    tiles = Tiles(colours, boxes, middles, inside, height, width, down, across)
     _measure_tiles(tiles)
     return tiles
 
 
 @compiled
 def _measure_tiles(tiles: Tiles) -> None:
-    """Fill in `boxes` and `inside`, and make each colour an offset from the middle of its box."""
+    """Fill in the rest of `tiles`, and make each colour an offset from the middle of its box."""
     ends = aligned(2 * SIDE, np.float32)
     for top in range(0, tiles.down * BLOCK_SIDE, SIDE):
         for left in range(0, tiles.across * BLOCK_SIDE, SIDE):
@@ -102,6 +105,10 @@ def _measure_tiles(tiles: Tiles) -> None:
                 store(tiles.colours, plane, load(tiles.colours, plane, AREA) - middle)
             y = _store_range(tiles.boxes, box_offset(tile, Y), top, top + SIDE - 1)
             x = _store_range(tiles.boxes, box_offset(tile, X), left, left + SIDE - 1)
+            store(tiles.middles, tile * FIELDS, full(FIELDS, 0, np.float32))
+            for axis in range(X + 1):
+                middle = item(tiles.boxes, box_offset(tile, axis))
+                store(tiles.middles, tile * FIELDS + axis, middle)
             in_rows = bits(load(DOWN, 0, AREA) + y < tiles.height)
             store(tiles.inside, tile, in_rows & bits(load(ACROSS, 0, AREA) + x < tiles.width))
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..jit import compiled, inlined
-from .centres import COLUMN, FIELDS, NOWHERE, ROW
+from .centres import COLUMN, NOWHERE, ROW
 from .grids import Grid
 from .simd import WORD, append_set_bits, bits, item, load, store
-from .tiles import BLOCK_SIDE, SIDE, TILES_ACROSS, Tiles, locate
+from .tiles import BLOCK_SIDE, FIELDS, SIDE, TILES_ACROSS, Tiles, locate
 
 _TOP_TILES, _LEFT_TILES = 0b0000_0000_0000_1111, 0b0001_0001_0001_0001
 
