@@ -9,7 +9,7 @@ import numpy as np
 import timm
 import torch
 import torchvision
-from common import header, row, run_sections
+from common import header, kind_of, row, run_sections
 from recipes import MEAN, STD, make_model, transform_for
 from torch import Tensor, nn
 from torchvision import transforms as T
@@ -72,7 +72,7 @@ def sweep(root: Path, scratch: Path) -> None:
         try:
             attention = mix.details((images, targets)).attention
             assert attention is not None
-            outcome = repr(mix.attention).partition(": ")[2].partition(" of ")[0]
+            outcome = kind_of(mix.attention)
             print(name, tuple(attention.shape[1:]), mix.attention, flush=True)
         except Exception as error:  # a failure is this benchmark's result
             outcome = "failed"
@@ -96,7 +96,7 @@ def views(
 def attend(model: nn.Module, images: Tensor) -> tuple[Tensor, str]:
     attention = oc.ModelAttention(model)
     maps = torch.cat([attention(part) for part in images.split(16)])
-    return maps, repr(attention).partition(": ")[2].partition(" of ")[0]
+    return maps, kind_of(attention)
 
 
 def in_box(root: Path, scratch: Path) -> None:

@@ -61,6 +61,11 @@ def canvases(root: Path, count: int, size: int = 256) -> list[np.ndarray]:
     ]
 
 
+def kind_of(attention: object) -> str:
+    """The kind of map that a traced `ModelAttention` names in its `repr`."""
+    return repr(attention).partition(": ")[2].partition(" of ")[0]
+
+
 def side_by_side(
     jobs: Mapping[str, Callable[[], object]], rounds: int, warm: bool = True
 ) -> dict[str, np.ndarray]:

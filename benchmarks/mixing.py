@@ -5,7 +5,7 @@ from pathlib import Path
 
 import timm
 import torch
-from common import COMMAND, header, row, run, run_sections, side_by_side, summary
+from common import COMMAND, header, kind_of, row, run, run_sections, side_by_side, summary
 from recipes import transform_for
 from torch import Tensor
 from torchvision.transforms import v2
@@ -35,8 +35,7 @@ def attention(root: Path, scratch: Path) -> None:
             jobs = {"plain": partial(torch.no_grad()(model), some), "ours": partial(attend, some)}
             times = side_by_side(jobs, rounds)
             cells.append(summary(times["ours"] / times["plain"], "x"))
-        kind = repr(attend).partition(": ")[2].partition(" of ")[0]
-        row(f"`{name}`", kind, f"{first:.2f}", *cells)
+        row(f"`{name}`", kind_of(attend), f"{first:.2f}", *cells)
 
 
 def pasting(root: Path, scratch: Path) -> None:

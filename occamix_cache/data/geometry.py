@@ -102,20 +102,19 @@ class Geometry(NamedTuple):
     def footprint(self) -> Footprint:
         height, width = self.size
         x, y = width / 2, height / 2
-        p, q, r, s = 1.0, 0.0, 0.0, 1.0  # the Jacobian so far
+        total: _Jacobian = 1, 0, 0, 1
         for at in range(len(self.mappings) - MAPPING, -1, -MAPPING):
             a, b, c, d, e, f, g, h = self.mappings[at : at + 8]
-            x, y, w = a * x + b * y + c, d * x + e * y + f, g * x + h * y + 1 or 1
-            if g or h:
-                x, y = x / w, y / w
-                a, b, d, e = (a - g * x) / w, (b - h * x) / w, (d - g * y) / w, (e - h * y) / w
-            p, q, r, s = a * p + b * r, a * q + b * s, d * p + e * r, d * q + e * s
+            w = g * x + h * y + 1 or 1
+            x, y = (a * x + b * y + c) / w, (d * x + e * y + f) / w
+            step = (a - g * x) / w, (b - h * x) / w, (d - g * y) / w, (e - h * y) / w
+            total = _product(step, total)
         if self.warp is None:
-            across, down = self.mappings[8:10] or (width, height)
-            p, q, r, s = p / across, q / across, r / down, s / down
+            first_width, first_height = self.mappings[8:10] or (width, height)
+            a, b, d, e = _product((1 / first_width, 0, 0, 1 / first_height), total)
         else:
-            p, q, r, s = _product(self.warp.jacobian(), (p, q, r, s))
-        return Footprint(abs(p * s - q * r) * height * width, (p, q, r, s))
+            a, b, d, e = _product(self.warp.jacobian(), total)
+        return Footprint(abs(a * e - b * d) * height * width, (a, b, d, e))
 
 
 class Warp:

@@ -72,9 +72,10 @@ class Recorder:
             if own is None or own.is_current(image):
                 return geometry
         snapshot = Snapshot(image)
-        geometry = self._checked(snapshot, own)
-        self._records[id(image)] = image, geometry, snapshot
-        self._snapshots.append((snapshot, geometry))
+        if own is None or not snapshot.equals(own):
+            geometry = self._checked(snapshot, own)
+            self._records[id(image)] = image, geometry, snapshot
+            self._snapshots.append((snapshot, geometry))
         return geometry
 
     def _checked(self, snapshot: Snapshot, own: Snapshot | None) -> Geometry:

@@ -47,10 +47,10 @@ class Snapshot:
         return array[:, rows] if self._row_axis else array[rows]
 
     def is_current(self, image: ImageLike) -> bool:
-        """Whether the image that this was taken of is as it was."""
-        if self._layout and self._layout == _layout(image):
-            return self._read_rows().tobytes() == self._rows.tobytes()
-        return self.equals(Snapshot(image))
+        """Whether this has a view of the image that it was taken of, and that shows no change."""
+        if not self._layout or self._layout != _layout(image):
+            return False
+        return self._read_rows().tobytes() == self._rows.tobytes()
 
     def equals(self, other: "Snapshot") -> bool:
         return self.size == other.size and self._rows.tobytes() == other._rows.tobytes()

@@ -30,12 +30,16 @@ def seed(tiles: Tiles, grid: Grid, labels: np.ndarray, sums: np.ndarray) -> None
 
     top = 0
     for row in range(grid.rows):
-        is_last = row == grid.rows - 1
-        bottom = tiles.height if is_last else grid.top + row * grid.step_y + grid.step_y // 2 + 1
+        bottom = top
+        while (
+            bottom < tiles.height and _nearest_seed(bottom, grid.top, grid.step_y, grid.rows) == row
+        ):
+            bottom += 1
+        end = tiles.down * BLOCK_SIDE if bottom == tiles.height else bottom  # with any padding
         for left in range(0, stride, SIDE):
             clusters = load(nearest, left, SIDE) + row * grid.columns
             light = a = b = full(SIDE, 0, np.float64)
-            for y in range(top, tiles.down * BLOCK_SIDE if is_last else bottom):
+            for y in range(top, end):
                 tile, place = locate(y, left, tiles.across)
                 store(labels, tile * AREA + place, clusters)
                 if y < bottom:

@@ -45,11 +45,16 @@ class Settings:
         shared = f"{self.size} {self.aspect} {self.compactness!r} {self.backend} {self.dtype.name}"
         return tuple(xxhash.xxh3_64_intdigest(f"{shared} {q}".encode()) for q in self.q_values)
 
+    def chunk_seed(self, level: int, part: int) -> int:
+        """A number that no other level or part of a map has."""
+        return self.level_seeds[level] ^ part
+
     @cached_property
     def chunk_seeds(self) -> dict[int, tuple[int, ...]]:
-        """By the number of chunks in a map: a seed for each chunk of the row, in turn."""
+        """By the number of chunks in a map: the seed of each chunk of a row, in turn."""
+        levels = range(len(self.q_values))
         return {
-            parts: tuple(seed ^ part for seed in self.level_seeds for part in range(parts))
+            parts: tuple(self.chunk_seed(level, part) for level in levels for part in range(parts))
             for parts in range(1, LONGEST_SIDE + 1)
         }
 

@@ -291,7 +291,7 @@ class CacheReader:
             if not self._chunks.memory:
                 self._check_unchanged()
             return chunk
-        if not is_sound(chunk, self._fingerprints[row] ^ self.settings.level_seeds[level] ^ part):
+        if not is_sound(chunk, self._fingerprints[row] ^ self.settings.chunk_seed(level, part)):
             raise ValueError("the checksum differs")
         return chunk[:-CHECKSUM_BYTES]
 
