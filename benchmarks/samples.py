@@ -23,7 +23,7 @@ from torchvision.transforms import v2
 import occamix_cache as oc
 from occamix_cache.adapters.protocols import MapDataset, Transform
 from occamix_cache.adapters.samples import spread
-from occamix_cache.data.floats import _normalize, _to_tensor
+from occamix_cache.follow.floats import _normalize, _to_tensor
 
 ROUNDS = 25
 COLUMNS = "Plain, µs", "Cached", "Live", "Cached, with no workers", "From the cache"

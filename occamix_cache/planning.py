@@ -14,9 +14,9 @@ from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
 from .adapters.protocols import Transform
-from .data import albumentations
-from .data.follow import follow
-from .data.geometry import Footprint, Size
+from .follow import albumentations
+from .follow.geometry import Footprint, Size
+from .follow.run import follow
 from .limits import MAX_CANVAS
 from .pixels import ImageLike, size_of
 

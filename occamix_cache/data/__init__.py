@@ -1,1 +1,1 @@
-"""The dataset wrapper: follow a transform's geometry, and serve each view its map."""
+"""The dataset wrapper, which gives each view its map, and the batches that it makes."""

@@ -2,12 +2,11 @@
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from PIL import Image
 
+from ..follow.recorder import Normalisation
 from ..pixels import ImageLike, finite_range, is_channels_last, to_bytes, to_rgb
 
-Normalisation = tuple[ArrayLike, ArrayLike]  # mean and std
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _NARROWEST = 25  # of 255: a smaller range of values would lose its detail in bytes
 

@@ -19,7 +19,7 @@ from torchvision.transforms import _functional_tensor, v2
 from torchvision.transforms import functional as TF
 
 from occamix_cache import SuperpixelTransform
-from occamix_cache.data.follow import follow
+from occamix_cache.follow.run import follow
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 import albumentations as A

@@ -15,18 +15,19 @@ from contextvars import ContextVar
 from typing import ParamSpec, TypeGuard, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor
 
 from ..pixels import ImageLike, size_of
 from .geometry import Geometry, Size
-from .live import Normalisation
 from .snapshot import Snapshot
 
 # A rule takes the input's geometry, the result's size, and the arguments after the image.
 # It gives the result's geometry, or None if it cannot.
 Rule = Callable[..., Geometry | None]
 Function = Callable[..., object]
+Normalisation = tuple[ArrayLike, ArrayLike]  # mean and std
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 

@@ -8,8 +8,8 @@ from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.transforms import functional as TF
 
-from occamix_cache.data import floats
-from occamix_cache.data.follow import follow
+from occamix_cache.follow import floats
+from occamix_cache.follow.run import follow
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

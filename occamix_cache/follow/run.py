@@ -15,9 +15,8 @@ from ..errors import OcCaMixError
 from ..pixels import ImageLike
 from . import albumentations, pillow, torchvision
 from .geometry import Geometry
-from .live import Normalisation
 from .patches import Patches
-from .recorder import Recorder, active, is_image, unmoved, watched
+from .recorder import Normalisation, Recorder, active, is_image, unmoved, watched
 from .steps import declaring
 
 _watching = Patches(lambda: (*pillow.PATCHES, *torchvision.PATCHES, *albumentations.patches()))

@@ -18,8 +18,8 @@ from timm.data import auto_augment
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode, v2
 
-from occamix_cache.data.follow import follow
-from occamix_cache.data.geometry import Geometry
+from occamix_cache.follow.geometry import Geometry
+from occamix_cache.follow.run import follow
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 import albumentations as A
