@@ -23,6 +23,7 @@ from .mix.gridmix import SuperpixelGridMean as SuperpixelGridMean
 from .mix.gridmix import SuperpixelGridMix as SuperpixelGridMix
 from .mix.mixer import Details as Details
 from .mix.mixer import Mixer as Mixer
+from .mix.models import load_model as load_model
 from .readers.catalogue import PRESETS as PRESETS
 from .readers.catalogue import open_dataset as open_dataset
 from .readers.catalogue import open_source as open_source
@@ -30,6 +31,5 @@ from .segment import slic as slic
 from .store.info import cache_info as cache_info
 from .store.info import format_info as format_info
 from .viz.batch import draw_batch as draw_batch
-from .viz.models import load_model as load_model
 from .viz.page import render_page as render_page
 from .viz.sheet import draw_sheet as draw_sheet

@@ -1,4 +1,4 @@
-"""A classifier by name, for previews."""
+"""A classifier by name."""
 
 import importlib.util
 import os
