@@ -1,7 +1,5 @@
 """The `occamix-cache` command."""
 
-import atexit
-import gc
 import io
 import os
 import sys
@@ -44,7 +42,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run SLIC once, offline, so that OcCaMix training need not.
+    """Segment images once, offline, so that training need not.
 
     \b
     Examples:
@@ -61,14 +59,11 @@ def main() -> None:
     options.as_flags = True
     # NumPy's BLAS is not used, and its threads would spin while workers start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Collecting among the libraries' objects would take much of a short command, and of its exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal may lack a name's letters
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
-        app()
+        app(windows_expand_args=False)  # or click expands `*` and `%VAR%` even in quotes
     except (occamix_cache.OcCaMixError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -1,6 +1,7 @@
 """occamix-cache build"""
 
 import contextlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -15,6 +16,10 @@ from .datasets import open_named
 from .numbers import parse_numbers
 
 _NAMES = "cub, dogs, cifar100, cifar100-224, voc2005, folder, sample, or package.module:factory."
+_SEGMENTERS = (
+    "slic (the default), felzenszwalb, quickshift, watershed, sam, another SAM 2 model, or "
+    "package.module:function."
+)
 
 
 def build(
@@ -31,6 +36,19 @@ def build(
         Option(metavar="LOW HIGH", help="The values of deep pixels that become black and white."),
     ] = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Default: NAME.h5.")] = None,
+    segmenter: Annotated[str | None, Option(metavar="NAME", help=_SEGMENTERS)] = None,
+    masks: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Store ready-made PNG masks, laid out as export writes them."),
+    ] = None,
+    attention: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="Store the attention of a timm or Transformers model, such as "
+            "facebook/dinov2-small, or of package.module:function.",
+        ),
+    ] = None,
     q_range: Annotated[
         tuple[int, int] | None,
         Option(
@@ -42,7 +60,7 @@ def build(
         str | None, Option(metavar="Q,Q,...", help="Store exactly these values instead.")
     ] = None,
     levels: Annotated[
-        str | None, Option(metavar="N|all", help="The most maps to store per image. Default: 16.")
+        str | None, Option(metavar="N|all", help="The most maps to store per image. Default: 8.")
     ] = None,
     size: Annotated[
         int | None,
@@ -91,15 +109,21 @@ def build(
       occamix-cache build --dataset cub --download
       occamix-cache build --dataset folder --root photos --q-range 30 100
       occamix-cache build --dataset my_project.data:train_set --output train.h5
+      occamix-cache build --dataset cub --segmenter sam --attention facebook/dinov2-small
     """
     most = int(levels) if levels and levels.isdecimal() else levels
     output = output or _default_output(dataset, split)
     if value_range is None and not overwrite:
         value_range = _stored_value_range(output)
+    if ":" in f"{segmenter}{attention}":
+        sys.path.insert(0, os.getcwd())  # as `python -m` does
     try:
         report = occamix_cache.build_cache(
             open_named(dataset, root, split, download, value_range),
             output,
+            segmenter=segmenter,
+            masks=masks,
+            attention=attention,
             q_range=q_range,
             q_values=None if q_values is None else parse_numbers("--q-values", [q_values]),
             levels=cast("int | Literal['all'] | None", most),  # build_cache checks these two
@@ -123,6 +147,7 @@ def build(
     print(report)
     if not dry_run:
         top_n = occamix_cache.PRESETS.get(dataset, occamix_cache.PRESETS["cub"]).top_n
+        choice = 'attention="cache"' if attention else f"top_n={top_n}"
         scale = f", value_range={value_range}" if value_range else ""
         print(f"""
 Train with it:
@@ -130,7 +155,7 @@ Train with it:
   photos = open_dataset({dataset!r}, root={str(root)!r}, split={split!r}{scale})
   train = SuperpixelDataset(photos, {str(report.path)!r}, transform=transform)
   loader = DataLoader(train, batch_size=8, shuffle=True, num_workers=4, collate_fn=collate)
-  mix = OcCaMix(model, top_n={top_n})  # images, targets = mix(batch)""")
+  mix = OcCaMix(model, {choice})  # images, targets = mix(batch)""")
 
 
 def _stored_value_range(output: Path) -> tuple[float, float] | None:

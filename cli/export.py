@@ -12,10 +12,11 @@ from .datasets import CacheFile, MovedRoot, OtherDataset, OtherSplit, open_named
 
 def export(
     cache: CacheFile,
-    q: Annotated[
-        int, Option("--q", metavar="Q", help="Superpixels an image. The nearest level is written.")
-    ],
     output: Annotated[Path, Option(metavar="DIR", help="The folder to write in.")],
+    q: Annotated[
+        int | None,
+        Option("--q", metavar="Q", help="Superpixels an image, if the cache has several levels."),
+    ] = None,
     root: MovedRoot = None,
     dataset: OtherDataset = None,
     split: OtherSplit = None,

@@ -57,8 +57,18 @@ class SuperpixelCache(OpenCache):
 
     @property
     def q_values(self) -> tuple[int, ...]:
-        """The q of each stored level, ascending."""
+        """The q of each stored level, ascending; `(1,)` for a segmenter that takes no q."""
         return self._reader.q_values
+
+    @property
+    def segmenter(self) -> str:
+        """What made the maps: a built-in name, "masks", a model, or `package.module:function`."""
+        return self._reader.settings.segmenter
+
+    @property
+    def attention_source(self) -> str | None:
+        """The name of the model or function whose attention is stored, or None."""
+        return self._reader.settings.attention
 
     @property
     def source(self) -> Source | None:
@@ -96,15 +106,28 @@ class SuperpixelCache(OpenCache):
         """
         return self._reader.find(image)
 
-    def labels(self, row: int | str, q: int, size: Sequence[int] | None = None) -> np.ndarray:
+    def labels(
+        self, row: int | str, q: int | None = None, size: Sequence[int] | None = None
+    ) -> np.ndarray:
         """One image's stored map, as `(height, width)` unsigned labels from 1.
+
+        0 is background. In a cache with attention, labels rise with each segment's mean attention.
 
         Args:
             row: The row's number, or one of `keys`.
-            q: The number of superpixels wanted. The nearest stored level is given.
+            q: The number of superpixels wanted. The nearest stored level is given. A cache with
+                one level needs none.
             size: `(height, width)` to stretch the map to. Default: the image's canvas.
         """
         return self._reader.labels(row, q, size)
+
+    def attention(self, row: int) -> np.ndarray:
+        """One image's stored attention: `(16, 16)` bytes that cover the whole image.
+
+        Args:
+            row: The row's number.
+        """
+        return self._reader.attention(row)
 
     def close(self) -> None:
         """Close the file, as the end of a `with` block does."""
@@ -118,6 +141,8 @@ class SuperpixelCache(OpenCache):
 
     def __repr__(self) -> str:
         levels = f"{len(self.q_values)} levels from q={self.q_values[0]} to {self.q_values[-1]}"
+        if not self._reader.settings.takes_q:
+            levels = f"1 level from {self.segmenter}"
         return f"<SuperpixelCache {self.path.name}: {len(self)} images, {self.size} px, {levels}>"
 
     def _repr_html_(self) -> str:

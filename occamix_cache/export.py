@@ -3,12 +3,8 @@
 import contextlib
 import math
 import os
-import re
-import sys
-import unicodedata
 import uuid
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -25,7 +21,7 @@ from .errors import OcCaMixError, UnreadableImageError
 from .options import option
 from .pixels import fingerprint, size_of
 from .readers.catalogue import open_source
-from .readers.decode import picture_suffixes
+from .segmenters.masks import mask_names
 from .store.reader import CacheLike, CacheReader, as_cache
 from .text import first_few, plural, printable
 from .validation import whole_number
@@ -33,10 +29,7 @@ from .validation import whole_number
 Result = TypeVar("Result")
 
 _SOFTWARE = "occamix-cache"
-_LONGEST_NAME = 230  # bytes, which leaves room for a row's number within the usual 255
 _FEWEST_FOR_THREADS = 128 * 128  # pixels a map; with fewer, threads only wait for one another
-_UNSAFE = r"^\.*$|\x00"
-_UNSAFE_ON_WINDOWS = r'^$|[\x00-\x1f\\:*?"<>|]|[. ]$|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=\s*(\.|$))'
 
 
 @dataclass(frozen=True)
@@ -45,14 +38,12 @@ class ExportReport:
 
     folder: Path
     files: dict[int, PurePosixPath]  # for each row, its PNG under `folder`
-    q_values: tuple[int, ...]  # the stored levels that were nearest to q
+    q_values: tuple[int, ...]  # the stored levels that were nearest to q, if the segmenter has one
     renamed: dict[int, str]  # for each row whose file does not mirror its key, that key
 
     def __str__(self) -> str:
-        levels = first_few(self.q_values)
-        lines = [
-            f"Wrote {plural(len(self.files), 'map')} to {self.folder}, stored at q = {levels}."
-        ]
+        levels = f", stored at q = {first_few(self.q_values)}" if self.q_values else ""
+        lines = [f"Wrote {plural(len(self.files), 'map')} to {self.folder}{levels}."]
         if self.renamed:
             lines += [f"{plural(len(self.renamed), 'key')} would collide or could not be a path:"]
             lines += [f"  {key} is {self.files[row]}" for row, key in self.renamed.items()]
@@ -63,7 +54,7 @@ def export_maps(
     cache: CacheLike,
     output: str | os.PathLike[str],
     *,
-    q: int,
+    q: int | None = None,
     root: str | os.PathLike[str] | None = None,
     dataset: MapDataset | None = None,
     columns: Columns | None = None,
@@ -71,7 +62,7 @@ def export_maps(
     overwrite: bool = False,
     progress: bool = True,
 ) -> ExportReport:
-    """Write each image's map as a 16-bit grey PNG of labels from 1, at the photograph's own size.
+    """Write each image's map as a 16-bit grey PNG of its labels, at the photograph's own size.
 
     The files mirror the cache's keys: `cat/1.jpg` becomes `cat/1.png`. Where keys would collide,
     or one cannot be a path inside `output`, the name ends in `-rowN` and the report lists it.
@@ -79,7 +70,8 @@ def export_maps(
     Args:
         cache: A cache or its path.
         output: The folder to write in.
-        q: The number of superpixels wanted. The nearest stored level is written.
+        q: The number of superpixels wanted. The nearest stored level is written. A cache with
+            one level needs none.
         root: Where the cache's dataset is, if it has moved. Only a cache in format 1 needs the
             photographs, as it does not record their sizes.
         dataset: The photographs, if the cache cannot open them by itself.
@@ -98,11 +90,12 @@ def export_maps(
         ['astronaut.png', 'chelsea.png']
     """
     reader, folder = as_cache(cache), Path(output).expanduser()
-    bounds = *reader.q_range, *reader.q_values
-    q = whole_number(f"q for {reader.path.name}", q, min(bounds), max(bounds))
+    if len(reader.q_values) > 1 or (q is not None and reader.settings.takes_q):
+        bounds = *reader.q_range, *reader.q_values
+        q = whole_number(f"{option('q')} for {reader.path.name}", q, min(bounds), max(bounds))
     threads = -1 if workers in (None, -1) else whole_number(option("workers"), workers)
     rows = np.flatnonzero(reader.positions >= 0).tolist()  # the others have left the dataset
-    names, renamed = _file_names({row: reader.keys[row] for row in rows})
+    names, renamed = mask_names({row: reader.keys[row] for row in rows})
     paths = {row: os.path.join(folder, *name.split("/")) for row, name in names.items()}
     parents = set(map(os.path.dirname, paths.values()))
     if folder.exists():
@@ -113,11 +106,11 @@ def export_maps(
         if dataset is None:
             photos = open_source(reader.source, root, fingerprints=reader.fingerprints)
             sizes |= _measure(reader, unknown, Samples(photos), threads, progress)
-        else:  # which may not be safe to read from several threads
+        else:  # a user's dataset may not be safe to read from several threads
             sizes |= _measure(reader, unknown, Samples(dataset, columns), 1, progress)
 
     def write(row: int) -> int:
-        stored_q = reader.q_values[reader.level_for(q, row)[0]]
+        stored_q = reader.q_values[reader.level_named(q, row)]
         labels = reader.labels(row, q, sizes[row])
         _save(labels, paths[row], Title=printable(reader.keys[row]), q=str(stored_q))
         return stored_q
@@ -135,46 +128,9 @@ def export_maps(
             f"{option('overwrite', True)}."
         ) from error
     files = {row: PurePosixPath(name) for row, name in names.items()}
-    return ExportReport(folder, files, tuple(sorted(levels)), renamed)
-
-
-def _file_names(keys: dict[int, str]) -> tuple[dict[int, str], dict[int, str]]:
-    """A distinct relative path for each row, and the keys that their paths do not mirror."""
-    suffixes, stems, changed = picture_suffixes(), {}, set()
-    for row, key in keys.items():
-        stem, suffix = os.path.splitext(key)
-        wanted = stem if suffix.lower() in suffixes else key
-        stems[row] = "/".join(map(_safe_name, wanted.split("/")))
-        if stems[row] != wanted:
-            changed.add(row)
-    while True:  # twice, unless a key already looks like a changed name
-        names = {
-            row: f"{stem}-row{row}.png" if row in changed else f"{stem}.png"
-            for row, stem in stems.items()
-        }
-        uses = Counter(map(_folded, names.values()))
-        uses.update({_folded(above) for name in names.values() for above in _folders(name)})
-        colliding = {row for row, name in names.items() if uses[_folded(name)] > 1}
-        if not colliding:
-            return names, {row: keys[row] for row in sorted(changed)}
-        if colliding <= changed:  # only with a folder's name
-            stems.update({row: f"{stems[row]}_" for row in colliding})
-        changed |= colliding
-
-
-def _folders(name: str) -> Iterator[str]:
-    while name := name.rpartition("/")[0]:
-        yield name
-
-
-def _safe_name(name: str) -> str:
-    short = name.encode(errors="surrogateescape")[:_LONGEST_NAME].decode(errors="surrogateescape")
-    return re.sub(_UNSAFE_ON_WINDOWS if sys.platform == "win32" else _UNSAFE, "_", short)
-
-
-def _folded(name: str) -> str:
-    """A name as Windows and macOS compare it."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return ExportReport(
+        folder, files, tuple(sorted(levels)) if reader.settings.takes_q else (), renamed
+    )
 
 
 def _check_destinations(

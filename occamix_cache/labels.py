@@ -6,4 +6,37 @@ with a number of its own that rises with its mean attention. So attention goes w
 through a loader, a flip or a crop, and on to any device.
 """
 
+import numpy as np
+
 FIRST_RANKED = 2**14
+
+
+def ranked(labels: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    """Number a map's segments from 1 by rising mean attention, which has the map's shape."""
+    flat = labels.ravel().astype(np.intp)
+    areas, totals = np.bincount(flat), np.bincount(flat, attention.ravel())
+    segments = np.flatnonzero(areas[1:]) + 1
+    order = np.argsort(totals[segments] / areas[segments], kind="stable")
+    numbers = np.zeros(len(areas), labels.dtype)
+    numbers[segments[order]] = np.arange(1, len(segments) + 1)
+    return numbers[flat].reshape(labels.shape)
+
+
+def served(labels: np.ndarray) -> np.ndarray:
+    """A ranked map as training gets it: int16, with 1 moved up to `FIRST_RANKED`."""
+    return labels.astype(np.int16, copy=False) + (labels > 0) * np.int16(FIRST_RANKED - 1)
+
+
+def count_segments(labels: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(labels.ravel())[1:]))
+
+
+def resized(labels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Each new pixel takes the label under its centre."""
+    if shape == labels.shape:
+        return labels
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new)
+        for new, old in zip(shape, labels.shape[:2], strict=True)
+    )
+    return labels.take(columns, axis=1).take(rows, axis=0)

@@ -28,17 +28,17 @@ def assemble(
 ) -> None:
     """Each row comes from the `intact` rows of the existing cache, or else from the blocks."""
     parts.scan()
-    old = existing.fingerprints[intact] if existing else np.empty(0, np.uint64)
-    available, firsts = np.unique(np.concatenate([old, parts.fingerprints]), return_index=True)
-    if not np.isin(index.fingerprints, available).all():
+    old = existing.index.inputs[intact] if existing else np.empty(0, np.uint64)
+    available, firsts = np.unique(np.concatenate([old, parts.inputs]), return_index=True)
+    if not np.isin(index.inputs, available).all():
         raise OcCaMixError(f"Some finished work is gone from {parts.folder}. Run the build again.")
-    origins = firsts[available.searchsorted(index.fingerprints)]
+    origins = firsts[available.searchsorted(index.inputs)]
     from_blocks = origins[origins >= len(old)] - len(old)
 
     new = len(from_blocks)
     needed = existing.file_size * (len(origins) - new) / len(existing) if existing else 0
-    needed += parts.bytes * new / max(1, len(parts.fingerprints))
-    space.require_space(output, needed + space.overhead(job.settings, new))
+    needed += parts.bytes * new / max(1, len(parts.inputs))
+    space.require_space(output, needed + space.overhead(job.mapper.settings, new))
 
     def rows() -> Iterator[Maps]:
         new_maps, old_rows = parts.read(from_blocks), intact.tolist()
@@ -49,7 +49,8 @@ def assemble(
                 yield next(new_maps)
 
     draft = parts.folder / f"cache-{uuid.uuid4().hex}.tmp"
-    write_cache(draft, job.settings, job.samples.source, job.samples.classes, index, rows())
+    samples = job.mapper.samples
+    write_cache(draft, job.mapper.settings, samples.source, samples.classes, index, rows())
     if output.exists():
         draft.chmod(output.stat().st_mode)
     if existing:

@@ -1,6 +1,6 @@
 """One build, once its settings are chosen and its output is locked.
 
-Resuming, updating and repairing are all this one path. They differ only in which fingerprints
+Resuming, updating and repairing are all this one path. They differ only in which images
 already have maps.
 """
 
@@ -9,21 +9,23 @@ import os
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
+import joblib
 import numpy as np
 
-from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
 from ..options import option
-from ..store.format import Index, Settings
+from ..store.format import SLIC, Index
 from ..store.reader import CacheReader
 from . import space
 from .assemble import assemble
 from .collapse import collapse_note
 from .existing import check_shares_images, is_current, with_rows
+from .mapper import Mapper
 from .parts import Parts
 from .pool import Runner, open_pool
 from .progress import progress_bar
 from .report import BuildReport
+from .sameness import check_same_results
 from .settings import refuse_random
 from .worker import ROW, Job
 
@@ -31,8 +33,7 @@ from .worker import ROW, Job
 @dataclass
 class Build:
     output: Path
-    samples: Samples
-    settings: Settings
+    mapper: Mapper
     existing: CacheReader | None
     _: KW_ONLY
     writable: bool
@@ -42,6 +43,7 @@ class Build:
     progress: bool
 
     def __post_init__(self) -> None:
+        self.samples, self.settings = self.mapper.samples, self.mapper.settings
         self.parts = Parts(self.output, self.settings)
         self.prune |= self.overwrite
 
@@ -65,25 +67,25 @@ class Build:
 
     def _run(self, count: int, workers: int, scheduler: str | None) -> BuildReport:
         existing, parts = self.existing, self.parts
-        load_kernel = existing is None and self.settings.backend == "numba"
+        runs_kernel = (self.settings.segmenter, self.settings.backend) == (SLIC, "numba")
+        threads = max(1, joblib.cpu_count() // workers) if self.mapper.makers.runs_a_network else 1
         # Workers start now, and are ready by the time that this process has made its checks.
-        with open_pool(workers, scheduler, load_kernel=load_kernel) as runner:
+        with open_pool(
+            workers, scheduler, load_kernel=runs_kernel and existing is None, threads=threads
+        ) as runner:
             refuse_random(self.samples, count)
-            intact, known = np.arange(0), parts.fingerprints
+            check_same_results(self.mapper, count, existing, parts, overwrite=self.overwrite)
+            intact, known = np.arange(0), parts.inputs
             if existing:
                 intact = np.delete(np.arange(len(existing)), existing.damaged_rows())
-                known = np.concatenate([known, existing.fingerprints[intact]])
+                known = np.concatenate([known, existing.index.inputs[intact]])
             if self.writable and (new := count - len(intact)) > 0:
-                space.require_space_to_start(
-                    self.output, self.samples, self.settings, count, new, parts.bytes
-                )
+                space.require_space_to_start(self.output, self.mapper, count, new, parts.bytes)
             folder = parts.folder if self.writable else None
-            job = Job(
-                self.samples, count, self.settings, np.sort(known), folder, self.skip_unreadable
-            )
+            job = Job(self.mapper, count, np.sort(known), folder, self.skip_unreadable)
             index, skipped = self._segment(job, runner)
 
-        segmented = len(np.setdiff1d(index.fingerprints, known))
+        segmented = len(np.setdiff1d(index.inputs, known))
         report = self._store(job, index, intact)
         return replace(
             report, segmented=segmented, reused=len(index.keys) - segmented, skipped=skipped
@@ -108,8 +110,8 @@ class Build:
             raise OcCaMixError(f"None of the dataset's images can be read. The first: {skipped[0]}")
         positions = np.delete(np.arange(job.count), list(skipped))
         keys = [self.samples.key(position) for position in positions.tolist()]
-        fingerprints, targets, sizes = (rows[name][positions] for name in ROW.names or ())
-        index = Index(fingerprints, keys, targets, positions, sizes)
+        fingerprints, targets, sizes, masks = (rows[name][positions] for name in ROW.names or ())
+        index = Index(fingerprints, keys, targets, positions, sizes, masks)
         return index, [skipped[position] for position in sorted(skipped)]
 
     def _store(self, job: Job, index: Index, intact: np.ndarray) -> BuildReport:
@@ -119,7 +121,7 @@ class Build:
             has_left = np.isin(existing.fingerprints, index.fingerprints, invert=True)
             left = int(has_left.sum())
             if not (self.prune and left) and self._will_do(existing, index, intact):
-                self.parts.remove_stored(existing.fingerprints)
+                self.parts.remove_stored(existing.index.inputs)
                 return replace(self._report(len(existing)), extra=left, up_to_date=True)
             if not self.writable:
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
@@ -130,7 +132,7 @@ class Build:
             extra, removed = len(kept), left - len(kept)
 
         assemble(self.output, job, index, self.parts, existing, intact, self.progress)
-        self.parts.remove_stored(index.fingerprints)
+        self.parts.remove_stored(index.inputs)
         with CacheReader(self.output) as cache:
             notes = [note] if (note := collapse_note(cache, self.samples)) else []
         return replace(self._report(len(index.keys)), extra=extra, removed=removed, notes=notes)

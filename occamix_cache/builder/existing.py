@@ -38,8 +38,8 @@ def check_same_build(existing: CacheReader, settings: Settings, source: Source |
         for facts, of in (then, existing.source), (now, source):
             facts.update(dataset=of.name, split=of.split, value_range=of.value_range)
     changed = [name for name in now if now[name] != then[name]]
-    if changed != ["q_values"]:  # otherwise they only follow from the rest
-        changed = [name for name in changed if name != "q_values"]
+    # These two usually follow from the rest.
+    changed = [name for name in changed if name not in ("q_values", "takes_q")] or changed
     if changed:
         found = first_few([f"{name} {then[name]} and not {now[name]}" for name in changed])
         raise OcCaMixError(f"{existing.path} exists, built with {found}. {_ways_out()}")
@@ -59,13 +59,13 @@ def is_current(
 ) -> bool:
     """Whether the cache already describes this dataset, or a larger one that contains it."""
     rows = int(np.count_nonzero(existing.positions != NO_POSITION))  # these come first
-    fingerprints = existing.fingerprints[:rows]
-    if len(index.fingerprints) < rows:
+    stored, wanted = existing.index.inputs[:rows], index.inputs
+    if len(wanted) < rows:
         if source is None or existing.source is None:  # keys on one side are only indices
-            return bool(np.isin(index.fingerprints, fingerprints).all())
-        named = set(zip(existing.keys, fingerprints.tolist(), strict=False))
-        return named.issuperset(zip(index.keys, index.fingerprints.tolist(), strict=True))
-    if not np.array_equal(fingerprints, index.fingerprints):
+            return bool(np.isin(wanted, stored).all())
+        named = set(zip(existing.keys, stored.tolist(), strict=False))
+        return named.issuperset(zip(index.keys, wanted.tolist(), strict=True))
+    if not np.array_equal(stored, wanted):
         return False
     if source is None and existing.source:  # it knows more about these images than the dataset
         return True
@@ -91,4 +91,5 @@ def with_rows(index: Index, classes: list[str], existing: CacheReader, rows: np.
         np.concatenate([index.targets, targets]),
         np.concatenate([index.positions, np.full(len(rows), NO_POSITION)]),
         np.concatenate([index.image_sizes, existing.image_sizes[rows]]),
+        np.concatenate([index.mask_hashes, existing.mask_hashes[rows]]),
     )

@@ -1,10 +1,12 @@
 """Finished work, kept beside the output until the cache is assembled.
 
 Workers write blocks of maps as closed, renamed files, each named by its checksum. Maps are filed
-by fingerprint, in a folder named after the settings, so none can serve the wrong image or build.
+by a hash of their input (`Index.inputs`), in a folder named after the settings, so none can serve
+the wrong image or build.
 
 A block is a count, that many entries of `_ENTRY`, and then a record for each entry. A record is
-the number of chunks, their lengths, the count of superpixels at each level, and the chunks.
+the number of chunks, their lengths, the count of segments at each level, the chunks, and any grid
+of attention.
 """
 
 import contextlib
@@ -22,7 +24,7 @@ from ..errors import OcCaMixError
 from ..store.format import FORMAT_VERSION, Maps, Settings
 
 _COUNT = struct.Struct("<I")
-_ENTRY = np.dtype([("fingerprint", "<u8"), ("length", "<i8"), ("checksum", "<u8")])
+_ENTRY = np.dtype([("input", "<u8"), ("length", "<i8"), ("checksum", "<u8")])
 _WINDOW = 32 << 20  # bytes of records that are read together
 
 
@@ -38,14 +40,15 @@ def write_block(folder: Path, finished: Mapping[int, Maps]) -> None:
 
 def _to_record(maps: Maps) -> bytes:
     numbers = len(maps.chunks), *map(len, maps.chunks), *maps.counts
-    return b"".join([struct.pack(f"<{len(numbers)}I", *numbers), *maps.chunks])
+    return b"".join([struct.pack(f"<{len(numbers)}I", *numbers), *maps.chunks, maps.attention])
 
 
 def _from_record(record: bytes, levels: int) -> Maps:
     (chunks,) = _COUNT.unpack_from(record)
     numbers = struct.unpack_from(f"<{chunks + levels}I", record, _COUNT.size)
-    bounds = accumulate(numbers[:chunks], initial=_COUNT.size * (1 + len(numbers)))
-    return Maps([record[start:end] for start, end in pairwise(bounds)], numbers[chunks:])
+    bounds = list(accumulate(numbers[:chunks], initial=_COUNT.size * (1 + len(numbers))))
+    pieces = [record[start:end] for start, end in pairwise(bounds)]
+    return Maps(pieces, numbers[chunks:], record[bounds[-1] :])
 
 
 class Parts:
@@ -61,9 +64,9 @@ class Parts:
         return np.concatenate([np.empty(0, _ENTRY), *self._blocks.values()])
 
     @property
-    def fingerprints(self) -> np.ndarray:
+    def inputs(self) -> np.ndarray:
         """Those of the blocks scanned so far."""
-        return self._entries()["fingerprint"]
+        return self._entries()["input"]
 
     @property
     def bytes(self) -> int:
@@ -86,7 +89,7 @@ class Parts:
                 path.unlink()
 
     def read(self, positions: np.ndarray) -> Iterator[Maps]:
-        """The maps at these positions of `fingerprints`, as quickly in any order."""
+        """The maps at these positions of `inputs`, as quickly in any order."""
         paths, entries = list(self._blocks), self._entries()[positions]
         places = [
             (number, offset)
@@ -112,11 +115,17 @@ class Parts:
                 yield _from_record(records[position], self._levels)
 
     def remove_stored(self, stored: np.ndarray) -> None:
-        """Delete the blocks that hold nothing but these fingerprints' maps."""
-        is_stored, start = np.isin(self.fingerprints, stored), 0
+        """Delete the blocks that hold nothing but the maps of these inputs."""
+        is_stored, start = np.isin(self.inputs, stored), 0
         for path, entries in self._blocks.items():
-            if is_stored[start : (start := start + len(entries))].all():
+            if is_stored[start : start + len(entries)].all():
                 path.unlink(missing_ok=True)
+            start += len(entries)
+
+    def discard(self) -> None:
+        """Delete the blocks of these settings."""
+        self.remove_stored(self.inputs)
+        self._blocks.clear()
 
     def remove_all(self) -> None:
         """Delete every block, with those of other settings."""

@@ -1,8 +1,6 @@
 """Run a job in this process, on this machine's cores, or on a Dask cluster."""
 
-import atexit
 import contextlib
-import gc
 import multiprocessing
 import os
 import signal
@@ -22,13 +20,15 @@ from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from ..errors import OcCaMixError
 from ..options import option
 from ..segment import slic
+from ..store.format import MASKS, SLIC
 from .transfer import run_saved, save_job, unload
-from .worker import Claims, Done, Job
+from .worker import Done, Job
 
 Runner = Callable[[Job], Iterator[Done]]  # yields the job's ranges as they finish
 
 _TASK_PIXELS = 60e6  # of maps: about a second of work
 _IMAGE_OVERHEAD = 20e3  # reading one image costs at least as much as this many
+_SLOWER_THAN_SLIC = 100  # about, for other segmenters and for networks
 _TASKS_PER_WORKER = 32  # so that workers finish together
 _LEAST_CLUSTER = 16  # workers to plan for, as more may join
 _WAIT_FOR_A_WORKER = 3600  # seconds
@@ -37,42 +37,44 @@ _CARRY_ON = "Finished work is kept, and the same build carries on."
 
 
 def open_pool(
-    workers: int, scheduler: str | None, *, load_kernel: bool
+    workers: int, scheduler: str | None, *, load_kernel: bool, threads: int
 ) -> contextlib.AbstractContextManager[Runner]:
     """Local workers start at once, with `load_kernel` if they will need it, and end on exit."""
     if scheduler is not None:
         return _cluster(scheduler)
     if workers == 1 or multiprocessing.current_process().daemon:  # a daemon can have no children
         return contextlib.nullcontext(_run_here)
-    return _processes(workers, load_kernel)
+    return _processes(workers, load_kernel, threads)
 
 
 def _tasks(job: Job, workers: int) -> list[range]:
-    per_image = job.settings.size**2 * len(job.settings.q_values) + _IMAGE_OVERHEAD
+    settings = job.mapper.settings
+    per_image = settings.size**2 * len(settings.q_values) + _IMAGE_OVERHEAD
+    if settings.segmenter not in (SLIC, MASKS) or settings.attention:
+        per_image *= _SLOWER_THAN_SLIC
     step = max(1, int(min(_TASK_PIXELS / per_image, job.count / workers / _TASKS_PER_WORKER)))
     return [range(start, min(start + step, job.count)) for start in range(0, job.count, step)]
 
 
 def _run_here(job: Job) -> Iterator[Done]:
-    claims = Claims(Claims.empty_table(job.count))
-    return (job.run(indices, claims) for indices in _tasks(job, 1))
+    return map(job.run, _tasks(job, 1))
 
 
 @contextlib.contextmanager
-def _processes(workers: int, load_kernel: bool) -> Iterator[Runner]:
+def _processes(workers: int, load_kernel: bool, threads: int) -> Iterator[Runner]:
     with contextlib.ExitStack() as scratch:
         executor = ProcessPoolExecutor(
             workers,
             initializer=_start_worker,
             initargs=(os.getpid(), load_kernel),
-            env={name: os.environ.get(name, "1") for name in _THREAD_LIMITS},
+            env={name: os.environ.get(name, str(threads)) for name in _THREAD_LIMITS},
         )
 
         sent: set[Future[Done]] = set()  # no more than the executor's queue holds
 
         def run(job: Job) -> Iterator[Done]:
             folder = job.folder or Path(scratch.enter_context(tempfile.TemporaryDirectory()))
-            path = save_job(job, folder, share_claims=True)
+            path = save_job(job, folder)
             tasks = iter(_tasks(job, workers))
             while True:
                 more = islice(tasks, 2 * workers - len(sent))
@@ -125,7 +127,7 @@ def _cluster(scheduler: str) -> Iterator[Runner]:
                 f"No worker joined {scheduler} within an hour. "
                 f"Start some with `dask worker {scheduler}`."
             ) from error
-        path = save_job(job, job.folder, share_claims=False)
+        path = save_job(job, job.folder)
         tasks = _tasks(job, max(_LEAST_CLUSTER, sum(client.nthreads().values())))
         # All are submitted now, and the scheduler shares them among whichever workers it has.
         futures = client.map(run_saved, [path] * len(tasks), tasks, pure=False)
@@ -149,11 +151,6 @@ def _start_worker(parent: int, load_kernel: bool) -> None:
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     # loky would take a dataset's import of torch for a leak, and restart the worker with a warning.
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
-    # Once glibc has freed a large block it keeps smaller ones, and need not fault in each image's.
-    np.empty(30 << 20, np.uint8)
-    # Collecting among Numba's many objects would take much of a worker's start and exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     if load_kernel:
         slic(np.zeros((8, 8, 3), np.uint8), [1])
 

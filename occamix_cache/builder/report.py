@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..options import option
 from ..source import Source
-from ..store.format import Settings
+from ..store.format import SLIC, Settings
 from ..text import first_few, format_bytes, format_canvas, format_seconds, plural, printable
 
 
@@ -15,7 +15,8 @@ class BuildReport:
 
     Attributes:
         path: The cache.
-        settings: Its `size`, `aspect`, `q_range`, `q_values`, `min_crop`, `compactness`, `backend`.
+        settings: Its `size`, `aspect`, `q_range`, `q_values`, `min_crop`, `segmenter`,
+            `attention`, `compactness` and `backend`.
         source: The dataset's `name`, `root` and `split`, if `open_dataset` can open it.
         images: The rows in the cache.
         bytes: The file's size; an estimate after a dry run.
@@ -82,11 +83,17 @@ class BuildReport:
         return "\n".join(lines)
 
     def _outcome(self) -> list[str]:
-        q_values, name = self.settings.q_values, printable(str(self.path))
-        content = (
-            f"{plural(self.images, 'image')}, {plural(len(q_values), 'level')} (q {q_values[0]} "
-            f"to {q_values[-1]}), {format_canvas(self.settings.size, self.settings.aspect)}"
-        )
+        settings, name = self.settings, printable(str(self.path))
+        q_values = settings.q_values
+        facts = [plural(self.images, "image")]
+        if settings.segmenter != SLIC:
+            facts += [f"from {settings.segmenter}"]
+        if settings.takes_q:
+            facts += [f"{plural(len(q_values), 'level')} (q {q_values[0]} to {q_values[-1]})"]
+        facts += [format_canvas(settings.size, settings.aspect)]
+        if settings.attention:
+            facts += [f"attention from {settings.attention}"]
+        content = printable(", ".join(facts))
         size, time = format_bytes(self.bytes), format_seconds(self.seconds)
         if self.dry_run:
             return [

@@ -14,13 +14,18 @@ from ..adapters.protocols import Columns, MapDataset, Transform
 from ..adapters.samples import Samples
 from ..options import option
 from ..segment.levels import Aspect
+from ..segmenters.function import Segmenter
 from ..validation import whole_number
 from . import space
 from .build import Build
 from .existing import check_same_build, open_existing
+from .makers import Attention, Makers, choose_makers
+from .mapper import Mapper
 from .output import checked_output, disk_errors, locked, stamp_of
 from .report import BuildReport
 from .settings import Options, choose_settings, refuse_random
+
+_MOST_WITH_A_NETWORK = 4  # workers by default, as each loads a copy of it
 
 
 def build_cache(
@@ -29,6 +34,9 @@ def build_cache(
     *,
     transform: Transform | None = None,
     columns: Columns | None = None,
+    segmenter: str | Segmenter | None = None,
+    masks: str | os.PathLike[str] | None = None,
+    attention: str | Attention | None = None,
     q_range: tuple[int, int] | None = None,
     q_values: Iterable[int] | None = None,
     levels: int | Literal["all"] | None = None,
@@ -47,7 +55,7 @@ def build_cache(
     wait: bool = True,
     progress: bool = True,
 ) -> BuildReport:
-    """Segment a dataset with SLIC into a cache, or resume, update or repair that cache.
+    """Segment a dataset into a cache, or resume, update or repair that cache.
 
     Only images that have no maps yet are segmented, and no finished map is dropped unless
     `overwrite` or `prune` asks for it. Every rank of a training script may call this: one builds
@@ -60,10 +68,18 @@ def build_cache(
         transform: The training transform. Its views are sampled to choose `aspect`, `size` and
             `min_crop`; it is never applied to what is stored. Default: the dataset's own.
         columns: The keys or positions of a row's image and target, such as `("img", "label")`.
+        segmenter: "slic", the default; scikit-image's "felzenszwalb", "quickshift" or "watershed";
+            "sam" or another SAM 2 model's name; or a function from `(H, W, 3)` bytes and q to
+            integer labels, negative for background. A function of the image alone gives one level.
+        masks: In place of a segmenter, a folder of PNGs laid out as `export_maps` writes them.
+            0 is background.
+        attention: Store attention for `OcCaMix(attention="cache")`, from a timm or Transformers
+            model, its name, or a function from RGB images `(B, 3, 224, 224)` of 0 to 1 to maps
+            `(B, h, w)`.
         q_range: The fewest and the most superpixels wanted in a training view. Default: the
             preset's, or `(30, 100)`.
         q_values: Store exactly these values of q, in place of `q_range`, `levels` and `min_crop`.
-        levels: The most maps to store for each image, or "all" distinct ones. Default: 16.
+        levels: The most maps to store for each image, or "all" distinct ones. Default: 8.
         size: Each image is segmented on a canvas of about `size` by `size` pixels. Default: the
             images' own size, up to 256.
         aspect: "keep" gives each canvas its image's proportions. "square" squashes the image,
@@ -73,7 +89,8 @@ def build_cache(
         compactness: SLIC's balance of position against colour; higher gives squarer superpixels.
             Default: 10.
         backend: "numba", the default, or "skimage" to run scikit-image itself.
-        workers: The number of processes. Default: every core that this process may use.
+        workers: The number of processes. Default: one for each core allowed, and at most 4 with
+            attention or SAM.
         scheduler: The address of a Dask scheduler, whose workers then do the work.
         limit: Use only the dataset's first so many images.
         dry_run: Only estimate the size and time of a whole build, from a sample.
@@ -100,9 +117,8 @@ def build_cache(
     count = len(samples)
     if limit is not None:
         count = min(count, whole_number(option("limit"), limit))
-    if workers in (None, -1):
-        workers = joblib.cpu_count()
-    workers = min(count, whole_number(option("workers"), workers))
+    if workers not in (None, -1):
+        workers = whole_number(option("workers"), workers)
 
     with disk_errors(output), contextlib.ExitStack() as stack:
         before = stamp_of(output)
@@ -110,7 +126,9 @@ def build_cache(
         writable = not dry_run and stack.enter_context(lock)
         existing = None if overwrite else open_existing(output, stack, strict=not dry_run)
         stored = existing.settings if existing else None
-        settings, planned = choose_settings(samples, given, stored, transform)
+        makers = choose_makers(segmenter, masks, attention, stored)
+        settings, planned = choose_settings(samples, given, makers, stored, transform)
+        mapper, workers = Mapper(samples, settings, makers), _worker_count(workers, count, makers)
         if overwrite and writable and stamp_of(output) != before:
             # Another rank has replaced the file while this one waited, perhaps just as wanted.
             fresh = open_existing(output, stack, strict=False)
@@ -119,15 +137,14 @@ def build_cache(
 
         if dry_run:
             refuse_random(samples, count)
-            estimate = space.estimate(samples, settings, count, workers)
+            estimate = space.estimate(mapper, count, workers)
             report = BuildReport(output, settings, samples.source, count, *estimate, dry_run=True)
         else:
             if existing:
                 check_same_build(existing, settings, samples.source)
             build = Build(
                 output,
-                samples,
-                settings,
+                mapper,
                 existing,
                 writable=writable,
                 overwrite=overwrite,
@@ -138,3 +155,9 @@ def build_cache(
             report = build.run(count, workers, scheduler)
             report = replace(report, seconds=time.perf_counter() - started)
     return replace(report, path=Path(path), planned=planned, passed_over=samples.passed_over)
+
+
+def _worker_count(given: int | None, images: int, makers: Makers) -> int:
+    if given is None and makers.runs_a_network:
+        given = min(joblib.cpu_count(), _MOST_WITH_A_NETWORK)
+    return min(images, joblib.cpu_count() if given is None or given == -1 else given)

@@ -15,10 +15,11 @@ from ..pixels import fingerprint
 from ..readers.catalogue import preset_for
 from ..segment import check_options
 from ..segment.levels import Aspect, plan_levels
-from ..store.format import Settings
+from ..store.format import SLIC, Settings
 from ..validation import checked_q_range, whole_number
+from .makers import Makers
 
-DEFAULT_LEVELS = 16
+DEFAULT_LEVELS = 8
 DEFAULT_COMPACTNESS = 10.0
 LARGEST_DEFAULT_SIZE = 256
 _PLANNING_IMAGES, _PLANNING_PIXELS = 32, 50e6
@@ -44,7 +45,11 @@ class Options(NamedTuple):
 
 
 def choose_settings(
-    samples: Samples, given: Options, existing: Settings | None, transform: Transform | None
+    samples: Samples,
+    given: Options,
+    makers: Makers,
+    existing: Settings | None,
+    transform: Transform | None,
 ) -> tuple[Settings, dict[str, object]]:
     """The settings, and those of them that were planned from the transform.
 
@@ -63,10 +68,11 @@ def choose_settings(
             f"Expected a callable transform, but found {type(transform).__name__}. "
             "Put a list of steps in torchvision's Compose."
         )
+    _refuse_unused(given, makers)
     if existing:
-        return _like_existing(given, existing), {}
+        return _made_by(makers, _like_existing(given, existing)), {}
 
-    plannable = ["aspect", "size"] + ["min_crop"] * (given.q_values is None)
+    plannable = ["aspect", "size"] + ["min_crop"] * (given.q_values is None and makers.takes_q)
     unset = [name for name in plannable if getattr(given, name) is None]
     plan = _plan(samples, transform) if unset else Options()
     planned = {name: getattr(plan, name) for name in unset if getattr(plan, name) is not None}
@@ -84,7 +90,30 @@ def choose_settings(
     options = given.filled_from(plan).filled_from(defaults)
     if options.size is None:
         options = options._replace(size=_own_size(samples, options.aspect))
-    return _checked(options), planned
+    return _made_by(makers, _checked(options)), planned
+
+
+def _refuse_unused(given: Options, makers: Makers) -> None:
+    unused = {}
+    if makers.segmenter_name != SLIC:
+        unused |= dict.fromkeys(["compactness", "backend"], "is not SLIC")
+    if not makers.takes_q:
+        unused |= dict.fromkeys(["q_values", "levels"], "takes no q, and so has one level")
+    for name, reason in unused.items():
+        if getattr(given, name) is not None:
+            raise OcCaMixError(
+                f"The segmenter {makers.segmenter_name} {reason}. Leave out {option(name)}."
+            )
+
+
+def _made_by(makers: Makers, settings: Settings) -> Settings:
+    return replace(
+        settings,
+        segmenter=makers.segmenter_name,
+        attention=makers.attention_name,
+        takes_q=makers.takes_q,
+        q_values=settings.q_values if makers.takes_q else (1,),
+    )
 
 
 def _like_existing(given: Options, existing: Settings) -> Settings:

@@ -1,6 +1,5 @@
 """Send a job to other processes through a file, with the global settings that affect it."""
 
-import contextlib
 import pickle
 import sys
 import uuid
@@ -15,7 +14,7 @@ from PIL import Image
 
 from .. import options
 from ..errors import OcCaMixError
-from .worker import Claims, Done, Job
+from .worker import Done, Job
 
 # Arrays from this size are mapped by every worker and not copied. Each one holds a descriptor.
 _LEAST_MAPPED, _MOST_MAPPED = 1 << 20, 128
@@ -58,8 +57,8 @@ def _is_plugin(code: object) -> bool:
     return not getattr(code, "__module__", "").startswith("PIL.")
 
 
-def save_job(job: Job, folder: Path, *, share_claims: bool) -> Path:
-    """Write the job once for all workers. They can `share_claims` only on one machine."""
+def save_job(job: Job, folder: Path) -> Path:
+    """Write the job once for all workers."""
     arrays: list[np.ndarray] = []
 
     def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
@@ -72,23 +71,17 @@ def save_job(job: Job, folder: Path, *, share_claims: bool) -> Path:
         pickled = cloudpickle.dumps((_GlobalSettings(), job), 5, stays_in_pickle)
     except (pickle.PickleError, TypeError, AttributeError) as error:
         raise OcCaMixError(
-            f"Expected a dataset that can be sent to worker processes, but pickling it failed: "
-            f"{error}. Have it open its files on first use, or use {options.option('workers', 1)}."
+            "Expected a dataset, and any segmenter or attention, that can be sent to worker "
+            f"processes, but pickling failed: {error}. Have it open its files on first use, or "
+            f"use {options.option('workers', 1)}."
         ) from error
     path = folder / f"job-{uuid.uuid4().hex}.tmp"
     joblib.dump((pickled, arrays), path)
-    if share_claims:
-        _claims_path(path).write_bytes(Claims.empty_table(job.count).data)
     return path
 
 
-def _claims_path(job: Path) -> Path:
-    return job.with_name(f"claims-{job.name}")
-
-
 def run_saved(path: Path, indices: range) -> Done:
-    job, claims = _load(path)
-    return job.run(indices, claims)
+    return _load(path).run(indices)
 
 
 def unload() -> None:
@@ -97,7 +90,7 @@ def unload() -> None:
 
 
 @lru_cache(maxsize=1)
-def _load(path: Path) -> tuple[Job, Claims]:
+def _load(path: Path) -> Job:
     try:
         pickled, arrays = joblib.load(path, mmap_mode="c")
         settings, job = pickle.loads(pickled, buffers=arrays)
@@ -107,6 +100,4 @@ def _load(path: Path) -> tuple[Job, Claims]:
             "the dataset at the same paths as this process, and be able to import the same code."
         ) from error
     settings.apply()
-    with contextlib.suppress(OSError):  # not shared, or the file system cannot map it for writing
-        return job, Claims(np.memmap(_claims_path(path), np.uint64, "r+"))
-    return job, Claims(Claims.empty_table(job.count))
+    return job

@@ -4,22 +4,22 @@ import errno
 import os
 import time
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
-from ..adapters.samples import Samples
 from ..errors import UnreadableImageError
-from ..pixels import fingerprint, size_of, to_canvas
-from ..segment import slic
-from ..store.format import Maps, Settings, pack
+from ..pixels import size_of
+from ..store.format import Maps
+from .mapper import Mapper
 from .parts import write_block
 
 SAVE_EVERY = 1.0  # seconds
-ROW = np.dtype([("fingerprint", "u8"), ("target", "i8"), ("image_size", "u4", 2)])
+ROW = np.dtype(
+    [("fingerprint", "u8"), ("target", "i8"), ("image_size", "u4", 2), ("mask_hash", "u8")]
+)
 
 
 class Done(NamedTuple):
@@ -30,71 +30,48 @@ class Done(NamedTuple):
     skipped: dict[int, str]
 
 
-def segment_image(image: Image.Image, settings: Settings) -> np.ndarray:
-    """`(levels, height, width)` labels on the image's canvas."""
-    canvas = to_canvas(image, settings.canvas(size_of(image)))
-    return slic(
-        canvas, settings.q_values, compactness=settings.compactness, backend=settings.backend
-    )
-
-
-class Claims:
-    """A hash set of the images that some worker has begun, so that a repeat is not segmented.
-
-    Workers on one machine map the same table. It has no lock: a race only repeats some work.
-    """
-
-    def __init__(self, table: np.ndarray) -> None:
-        self._table = table.data
-
-    @staticmethod
-    def empty_table(images: int) -> np.ndarray:
-        return np.zeros(2 * images + 1, np.uint64)
-
-    def claim(self, fingerprint: int) -> bool:
-        """Whether this is the first claim on the image."""
-        table = self._table
-        slot = fingerprint % len(table)
-        while (found := table[slot]) and found != fingerprint:
-            slot = (slot + 1) % len(table)
-        table[slot] = fingerprint
-        return not found
-
-
 @dataclass
 class Job:
-    samples: Samples
-    count: int  # the first so many are built
-    settings: Settings
-    known: np.ndarray  # sorted fingerprints that need no work
+    mapper: Mapper
+    count: int  # the first so many images are built
+    known: np.ndarray  # sorted hashes of the inputs that need no work
     folder: Path | None  # for blocks; None if the output cannot be written
     skip_unreadable: bool
+    saved: set[int] = field(default_factory=set)  # by this process, so that a repeat is skipped
 
-    def run(self, indices: range, claims: Claims) -> Done:
-        rows, skipped, known = np.zeros(len(indices), ROW), {}, self.known.data
+    def run(self, indices: range) -> Done:
+        rows, skipped = np.zeros(len(indices), ROW), {}
         finished: dict[int, Maps] = {}
         saved_at = time.monotonic()
         try:
             for at, index in enumerate(indices):
                 try:
-                    image, target = self.samples.decode(index)
+                    item = self.mapper.read(index)
                 except UnreadableImageError as error:
                     if not self.skip_unreadable:
                         raise
                     skipped[index] = str(error)
                     continue
-                digest = fingerprint(image)
-                rows[at] = digest, target, size_of(image)
-                place = bisect_left(known, digest)
-                if (place < len(known) and known[place] == digest) or not claims.claim(digest):
+                rows[at] = item.fingerprint, item.target, size_of(item.image), item.mask_hash
+                if item.hash in finished or self._has_maps(item.hash):
                     continue
                 if self.folder is None:
                     raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-                finished[digest] = pack(segment_image(image, self.settings), digest, self.settings)
+                finished[item.hash] = self.mapper.maps(item)
                 if time.monotonic() - saved_at > SAVE_EVERY:
-                    write_block(self.folder, finished)
-                    finished, saved_at = {}, time.monotonic()
+                    self._save(finished)
+                    saved_at = time.monotonic()
         finally:
-            if finished and self.folder:
-                write_block(self.folder, finished)
+            self._save(finished)
         return Done(indices, rows, skipped)
+
+    def _has_maps(self, wanted: int) -> bool:
+        known = self.known.data
+        place = bisect_left(known, wanted)
+        return wanted in self.saved or (place < len(known) and known[place] == wanted)
+
+    def _save(self, finished: dict[int, Maps]) -> None:
+        if finished and self.folder:
+            write_block(self.folder, finished)
+            self.saved.update(finished)
+            finished.clear()

@@ -5,12 +5,17 @@ from importlib import import_module
 
 import numpy as np
 
-from ..errors import DamagedCacheError
+from ..errors import CacheMissError, DamagedCacheError
 from ..follow.geometry import Footprint, Geometry, Size
 from ..follow.run import Followed
+from ..labels import ranked, served
 from ..segment import slic
 from ..segment.levels import canvas_q
+from ..segmenters.classic import CLASSIC
+from ..segmenters.function import numbered
+from ..store.format import MASKS, SLIC, attention_on
 from ..store.reader import CacheReader
+from ..text import printable
 from .live import view_pixels
 from .tally import Tally
 
@@ -46,11 +51,14 @@ class Server:
         footprint, canvas = geometry.footprint(), cache.canvas(row)
         if not footprint.area > 1e-6:
             raise Miss("degenerate", "its view shows almost none of it. Check the transform.")
-        if footprint.stretch(canvas) > MAX_STRETCH:
+        # Only SLIC promises round superpixels, and about q of them.
+        is_slic = cache.settings.segmenter == SLIC
+        if is_slic and footprint.stretch(canvas) > MAX_STRETCH:
             raise Miss(_POOR_FIT, self._stretched(cache, footprint, canvas, size))
         wanted = canvas_q(q, footprint.area, geometry.padded)
         level, mismatch = cache.level_for(wanted, row)
-        if mismatch > _FARTHEST and not cache.q_values[0] <= wanted <= cache.q_values[-1]:
+        is_beyond = not cache.q_values[0] <= wanted <= cache.q_values[-1]
+        if is_slic and is_beyond and mismatch > _FARTHEST:
             raise Miss(
                 _POOR_FIT,
                 f"q={q} in a view of {footprint.area:.0%} of it needs a level near {wanted}, but "
@@ -65,9 +73,10 @@ class Server:
                 + self._rebuild(cache),
             )
         try:
-            return geometry.look_up(cache.read(row, level))
+            labels = geometry.look_up(cache.read_narrow(row, level))
         except DamagedCacheError as error:
             raise Miss("damaged", str(error)) from error
+        return served(labels) if cache.settings.attention else labels
 
     def _stretched(self, cache: CacheReader, footprint: Footprint, canvas: Size, size: Size) -> str:
         found = (
@@ -79,8 +88,16 @@ class Server:
         return found + "No canvas fits that. Stretch images less, or resize the files beforehand."
 
     def _rebuild(self, cache: CacheReader) -> str:
-        compactness = cache.settings.compactness
-        kept = "" if compactness == 10 else f", compactness={compactness:g}"
+        settings = cache.settings
+        kept = "" if settings.compactness == 10 else f", compactness={settings.compactness:g}"
+        if settings.segmenter != SLIC:
+            kept += (
+                ", masks=masks"
+                if settings.segmenter == MASKS
+                else _again("segmenter", settings.segmenter)
+            )
+        if settings.attention:
+            kept += _again("attention", settings.attention)
         return (
             f"To fit the cache to the transform, call build_cache(dataset, {str(cache.path)!r}, "
             f"transform=transform, q_range={self.q_range}{kept}, overwrite=True)."
@@ -93,10 +110,36 @@ class Server:
                 return
         self.tally.warn_once(cause, message)
 
-    def segmented(self, followed: Followed, q: int) -> np.ndarray:
+    def require_live(self, row: int | None, geometry: Geometry, miss: str) -> None:
+        """Raise for a miss whose map could only be of another kind than the cache's."""
+        assert self.cache is not None
+        settings = self.cache.settings
+        if settings.segmenter not in (SLIC, *CLASSIC):
+            raise CacheMissError(
+                f"{miss} Its maps are from {printable(settings.segmenter)}, which is not run live."
+            )
+        if settings.attention and (row is None or geometry.unsupported):
+            raise CacheMissError(f"{miss} Stored attention cannot be given for such a view.")
+
+    def segmented(self, followed: Followed, q: int, row: int | None = None) -> np.ndarray:
+        """The view's map from the cache's own segmenter, ranked by the row's attention if any."""
         view, geometry, normalisation = followed
-        compactness = 10 if self.cache is None else self.cache.settings.compactness
-        labels = slic(view_pixels(view, normalisation), [q], compactness=compactness)[0]
+        cache, pixels = self.cache, view_pixels(view, normalisation)
+        if cache is None:
+            labels = slic(pixels, q)
+        elif cache.settings.segmenter == SLIC:
+            labels = slic(pixels, q, compactness=cache.settings.compactness)
+        else:
+            labels = numbered(CLASSIC[cache.settings.segmenter](pixels, q))
         if geometry.padded and not geometry.unsupported:  # padding is 0, as in a served view
             labels *= geometry.look_up(_ONE_LABEL)
-        return labels
+        if cache is None or not cache.settings.attention:
+            return labels
+        assert row is not None
+        attention = geometry.look_up(attention_on(cache.canvas(row), cache.attention(row)))
+        return served(ranked(labels, attention))
+
+
+def _again(parameter: str, name: str) -> str:
+    """An argument that gives a build what the cache records as `name`."""
+    return f", {parameter}={parameter if ':' in name else repr(name)}"

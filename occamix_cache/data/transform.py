@@ -142,10 +142,11 @@ class SuperpixelTransform:
                 cause, message = miss.args[0], f"{name()} cannot be served: {miss.args[1]}"
                 if self.on_miss == "error":
                     raise CacheMissError(message) from None
+                self._server.require_live(row, followed.geometry, message)
                 self._server.warn(cause, f"{message} Until then such views are segmented live.")
         self._server.tally.count(hit=labels is not None)
         if labels is None:
-            labels = self._server.segmented(followed, q)
+            labels = self._server.segmented(followed, q, row)
         return followed.view, torch.from_numpy(labels), q
 
 

@@ -72,7 +72,7 @@ def nearest_level(canvas: Shape, q_values: tuple[int, ...], q: int) -> tuple[int
     """
     above = bisect_left(q_values, q)
     around = range(max(above - 1, 0), min(above + 1, len(q_values)))
-    nearest_first = sorted(around, key=lambda level: abs(q_values[level] - q))
+    nearest_first = sorted(around, key=lambda level: abs(math.log(q_values[level] / q)))
     grid = seed_grid(*canvas, q)
     for level in nearest_first:
         if seed_grid(*canvas, q_values[level]) == grid:

@@ -1,49 +1,44 @@
-"""Read a chunk's stored bytes."""
+"""Read a map's stored chunks, and check that they are that map's."""
 
 import contextlib
 from array import array
-from itertools import product
 
 import h5py
 
-from .file import SharedFile
-from .format import chunk_count
-
-# Beside a tiny image's transform even one system call shows, so those maps are kept in memory.
-TINY_CANVAS = 64
-MOST_IN_MEMORY = 128 << 20  # bytes
+from ..segment.levels import Shape
+from .container import Container
+from .format import chunk_count, is_sound
 
 
 class Chunks:
-    def __init__(self, labels: h5py.Dataset, file: SharedFile) -> None:
-        self._labels, self._file = labels.id, file
-        rows, self._levels, height, width = labels.shape
-        self._size = labels.chunks[-1]
+    def __init__(self, container: Container) -> None:
+        self._container, self._labels = container, container.labels.id
+        self._size, self._seeds = container.settings.size, container.settings.level_seeds
+        rows, self._levels, height, width = container.labels.shape
         self._parts = chunk_count((height, width), self._size)  # of the longest map
         self._count = rows * self._levels * self._parts
-        self.memory = b""
         self.addresses: array[int] | None = None  # flat (row, level, part, length or offset)
 
-    def read(self, row: int, level: int, part: int, tall: bool) -> bytes:
-        """Part `part` of a map, counted downwards if it is `tall` and otherwise to the right."""
+    def read(self, row: int, level: int, canvas: Shape, fingerprint: int) -> list[bytes]:
+        """Raises one of `READ_ERRORS` if a chunk is damaged, or is another map's."""
+        tall, chunks = canvas[0] > canvas[1], []
+        for part in range(chunk_count(canvas, self._size)):
+            chunk = self._read(row, level, part, tall)
+            if self._container.version == 1:  # its chunks do not say whose they are
+                self._container.check_unchanged()
+            elif not is_sound(chunk, fingerprint ^ self._seeds[level] ^ part):
+                raise ValueError("the checksum differs")
+            chunks.append(chunk)
+        return chunks
+
+    def _read(self, row: int, level: int, part: int, tall: bool) -> bytes:
+        """Parts are counted downwards in a `tall` map, and otherwise to the right."""
         if self.addresses:
             at = 2 * ((row * self._levels + level) * self._parts + part)
-            length, offset = self.addresses[at], self.addresses[at + 1]
-            if self.memory:
-                return self.memory[offset : offset + length]
-            return self._file.read_at(offset, length)
+            return self._container.file.read_at(self.addresses[at + 1], self.addresses[at])
         start = part * self._size
         corner = (row, level, start, 0) if tall else (row, level, 0, start)
         return self._labels.read_direct_chunk(corner)[1]
-
-    def read_row(self, row: int, parts: int, tall: bool) -> list[bytes]:
-        """Every chunk of a row whose maps have so many `parts`, level by level."""
-        if self.memory and self.addresses and parts == self._parts:
-            count, memory = 2 * self._levels * parts, self.memory
-            numbers = iter(self.addresses[row * count : (row + 1) * count])
-            return [memory[at : at + length] for length, at in zip(numbers, numbers, strict=True)]
-        places = product(range(self._levels), range(parts))
-        return [self.read(row, level, part, tall) for level, part in places]
 
     def list_addresses(self, most: int) -> None:
         """Ask HDF5 once where every chunk lies, unless there can be more than `most`."""
@@ -59,11 +54,5 @@ class Chunks:
 
         with contextlib.suppress(OSError, RuntimeError):  # h5py can still read the sound parts
             self._labels.chunk_iter(record)
-            memory = b""
-            if size <= TINY_CANVAS and self._file.stamp.size <= MOST_IN_MEMORY:
-                memory = self._file.read_at(0, self._file.stamp.size)
-            if not self._file.was_written_to():
-                self.addresses, self.memory = addresses, memory
-
-    def release(self) -> None:
-        self.addresses, self.memory = None, b""
+            if not self._container.file.was_written_to():
+                self.addresses = addresses

@@ -11,15 +11,18 @@ from typing import NamedTuple
 import deflate
 import numpy as np
 import xxhash
-from isal import isal_zlib
+from PIL import Image
 
-from ..segment.levels import LONGEST_SIDE, Aspect, Shape, canvas_for, most_labels
+from ..labels import count_segments
+from ..segment.levels import Aspect, Shape, canvas_for, most_labels
 
-FORMAT_VERSION = 2
-# ISA-L writes in a third of libdeflate's time, for a third more bytes. libdeflate reads faster.
-DEFLATE_LEVEL = 1
+FORMAT_VERSION = 3
 CHECKSUM_BYTES = 8
+ATTENTION_GRID = 16, 16
 NO_POSITION = -1  # of a row whose image has left the dataset
+SLIC, MASKS = "slic", "masks"  # among the names of segmenters
+# By a label's bytes. With two, level 7 takes a third longer than 6 and saves only 4%.
+DEFLATE_LEVELS = {1: 7, 2: 6}
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,13 @@ class Settings:
     compactness: float
     backend: str
     aspect: Aspect = "square"
+    segmenter: str = SLIC
+    takes_q: bool = True  # if not, there is one level, and `q_values` is (1,)
+    attention: str | None = None  # the name of the model or function
 
     @cached_property
     def dtype(self) -> np.dtype:
-        fits_a_byte = self.aspect == "square" and all(
+        fits_a_byte = (self.segmenter, self.aspect) == (SLIC, "square") and all(
             most_labels(self.size, q) <= 255 for q in self.q_values
         )
         return np.dtype("u1" if fits_a_byte else "<u2")
@@ -43,20 +49,10 @@ class Settings:
     def level_seeds(self) -> tuple[int, ...]:
         """For each level, a hash of everything but the image that decides its map."""
         shared = f"{self.size} {self.aspect} {self.compactness!r} {self.backend} {self.dtype.name}"
-        return tuple(xxhash.xxh3_64_intdigest(f"{shared} {q}".encode()) for q in self.q_values)
-
-    def chunk_seed(self, level: int, part: int) -> int:
-        """A number that no other level or part of a map has."""
-        return self.level_seeds[level] ^ part
-
-    @cached_property
-    def chunk_seeds(self) -> dict[int, tuple[int, ...]]:
-        """By the number of chunks in a map: the seed of each chunk of a row, in turn."""
-        levels = range(len(self.q_values))
-        return {
-            parts: tuple(self.chunk_seed(level, part) for level in levels for part in range(parts))
-            for parts in range(1, LONGEST_SIDE + 1)
-        }
+        if self.segmenter != SLIC or self.attention:
+            shared += f" {self.segmenter} {self.attention or 'none'}"
+        texts = (f"{shared} {q}".encode(errors="surrogateescape") for q in self.q_values)
+        return tuple(map(xxhash.xxh3_64_intdigest, texts))
 
     def canvas(self, image: Shape) -> Shape:
         return canvas_for(image, self.size, self.aspect)
@@ -70,62 +66,85 @@ class Index(NamedTuple):
     targets: np.ndarray
     positions: np.ndarray  # in the dataset that was built from
     image_sizes: np.ndarray  # (rows, 2), height and width; 0 where unknown
+    mask_hashes: np.ndarray  # of each ready-made mask's file; otherwise 0
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """A hash of all that each row's maps were made from."""
+        return self.fingerprints ^ self.mask_hashes
 
 
 class Maps(NamedTuple):
-    """One image's chunks, level by level, and the number of superpixels at each level."""
+    """One image's chunks, level by level, its segments at each level, and its attention grid."""
 
     chunks: Sequence[bytes]
     counts: Sequence[int]
+    attention: bytes = b""
 
 
 def chunk_count(canvas: Shape, size: int) -> int:
     return -(-max(canvas) // size)
 
 
-def with_checksum(stream: bytes, seed: int) -> bytes:
-    """A chunk, from its zlib stream. `seed` is the row's fingerprint XOR the chunk's own seed."""
-    return stream + xxhash.xxh3_64_digest(stream, seed)
-
-
 def is_sound(chunk: bytes, seed: int) -> bool:
-    """False if a chunk is damaged, or is another map's."""
+    """False if a chunk is damaged, or is another map's.
+
+    `seed` is the XOR of the row's fingerprint, the level's seed and the chunk's number in its map.
+    """
     return chunk.endswith(xxhash.xxh3_64_digest(chunk[:-CHECKSUM_BYTES], seed))
 
 
-def pack(labels: np.ndarray, fingerprint: int, settings: Settings) -> Maps:
-    """Compress an image's `(levels, height, width)` labels as HDF5's deflate filter would."""
-    size, (levels, height, width) = settings.size, labels.shape
+def pack(labels: np.ndarray, fingerprint: int, settings: Settings, attention: bytes = b"") -> Maps:
+    """Compress an image's `(levels, height, width)` labels as HDF5's shuffle and deflate would."""
+    size, depth, (levels, height, width) = settings.size, settings.dtype.itemsize, labels.shape
     counts = labels.reshape(levels, -1).max(axis=1).tolist()
     if max(counts) > np.iinfo(settings.dtype).max:
         raise OverflowError(f"labels up to {max(counts)} do not fit {settings.dtype}")
-    parts = chunk_count((height, width), size)
-    padded = np.zeros((levels, parts, size, size), settings.dtype)
-    for part in range(parts):
-        span = slice(part * size, (part + 1) * size)
-        piece = labels[:, span] if height > width else labels[:, :, span]
-        padded[:, part, : piece.shape[1], : piece.shape[2]] = piece
-    chunks = [
-        with_checksum(isal_zlib.compress(chunk.data, DEFLATE_LEVEL), fingerprint ^ seed)
-        for chunk, seed in zip(
-            padded.reshape(-1, size, size), settings.chunk_seeds[parts], strict=True
-        )
-    ]
-    return Maps(chunks, counts)
+    if settings.segmenter == MASKS:  # only their numbers can have gaps
+        counts = list(map(count_segments, labels))
+    chunks = []
+    for level, seed in zip(labels, settings.level_seeds, strict=True):
+        for part in range(chunk_count((height, width), size)):
+            span = slice(part * size, (part + 1) * size)
+            piece = level[span] if height > width else level[:, span]
+            planes = np.zeros((depth, size, size), np.uint8)  # the low bytes, and then the high
+            for byte in range(depth):
+                planes[byte, : piece.shape[0], : piece.shape[1]] = piece >> 8 * byte
+            stream = bytes(deflate.zlib_compress(planes.data, DEFLATE_LEVELS[depth]))
+            chunks.append(stream + xxhash.xxh3_64_digest(stream, fingerprint ^ seed ^ part))
+    return Maps(chunks, counts, attention)
 
 
-def unpack(stream: bytes, size: int, dtype: np.dtype) -> np.ndarray:
-    """One chunk's labels. Raises `deflate.DeflateError` or `TypeError` if it is damaged."""
-    pixels = deflate.zlib_decompress(stream, size * size * dtype.itemsize)
-    return np.ndarray((size, size), dtype, pixels)
-
-
-def join(parts: Sequence[np.ndarray], canvas: Shape) -> np.ndarray:
-    """A map from its unpacked chunks, without their padding."""
-    (height, width), size = canvas, len(parts[0])
+def unpack(chunks: Sequence[bytes], canvas: Shape, settings: Settings, version: int) -> np.ndarray:
+    """A map from its chunks. Raises `deflate.DeflateError` or `TypeError` if one is damaged."""
+    (height, width), size = canvas, settings.size
+    parts = [_inflate(chunk, settings, version) for chunk in chunks]
+    if canvas == (size, size):
+        return parts[0]
     if height > width:
         return np.vstack([part[: height - n * size, :width] for n, part in enumerate(parts)])
     return np.hstack([part[:height, : width - n * size] for n, part in enumerate(parts)])
+
+
+def _inflate(chunk: bytes, settings: Settings, version: int) -> np.ndarray:
+    """A shuffled chunk with no label over 255 is given as bytes, which is quicker."""
+    size, dtype = settings.size, settings.dtype
+    stream = chunk[:-CHECKSUM_BYTES] if version > 1 else chunk
+    data = deflate.zlib_decompress(stream, size * size * dtype.itemsize)
+    if version < 3 or dtype.itemsize == 1:
+        return np.ndarray((size, size), dtype, data)
+    low, high = np.ndarray((2, size, size), np.uint8, data)
+    if not high.max():
+        return low
+    labels = high.astype(np.uint16)
+    labels <<= 8
+    labels |= low
+    return labels
+
+
+def attention_on(canvas: Shape, grid: np.ndarray) -> np.ndarray:
+    """A stored grid of attention, stretched smoothly over a canvas, in bytes."""
+    return np.asarray(Image.fromarray(grid).resize(canvas[::-1], Image.Resampling.BILINEAR))
 
 
 def encode_names(names: Sequence[str]) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..segment.grids import seed_grid
 from ..text import format_bytes, format_canvas, plural, printable
-from .format import NO_POSITION
+from .format import NO_POSITION, SLIC
 from .reader import CacheLike, as_cache
 
 COLLAPSED = 0.25  # of a level's seeds
@@ -43,7 +43,8 @@ def cache_info(cache: CacheLike) -> Info:
     cache = as_cache(cache)
     counts = cache.counts
     by_level = [is_collapsed(counts[:, k], cache.size, q) for k, q in enumerate(cache.q_values)]
-    collapsed = np.flatnonzero(np.any(by_level, axis=0))
+    is_slic = cache.settings.segmenter == SLIC
+    collapsed = np.flatnonzero(np.any(by_level, axis=0) & is_slic)
     collapsed = collapsed[np.argsort(counts[collapsed].min(axis=1), kind="stable")].tolist()
     return {
         "path": str(cache.path),
@@ -58,7 +59,7 @@ def cache_info(cache: CacheLike) -> Info:
         "levels": [
             {
                 "q": q,
-                "seeds": _seeds(cache.size, q),
+                "seeds": _seeds(cache.size, q) if is_slic else None,
                 "min": int(counts[:, level].min()),
                 "median": int(np.median(counts[:, level])),
                 "max": int(counts[:, level].max()),
@@ -86,7 +87,7 @@ def format_info(info: Info) -> str:
         >>> "32x32" in format_info(cache_info("s.h5"))
         True
     """
-    source = info["source"]
+    source, is_slic = info["source"], info["segmenter"] == SLIC
     facts = {
         "dataset": "{name} ({split}) in {root}".format(**source) if source else "the user's own",
         "images": f"{info['images']:,}"
@@ -94,15 +95,19 @@ def format_info(info: Info) -> str:
         + (f", of which {info['extra']:,} have left the dataset" if info["extra"] else ""),
         "canvas": format_canvas(info["size"], info["aspect"]),
         "q range": "{q_range[0]} to {q_range[1]}, for crops down to {min_crop:.0%}".format(**info),
-        "SLIC": "compactness {compactness:g}, {backend} backend".format(**info),
+        "segmenter": info["segmenter"]
+        + ", compactness {compactness:g}, {backend} backend".format(**info) * is_slic,
+        "attention": info["attention"] or "none",
         "file": f"{format_bytes(info['bytes'])}, {format_bytes(info['bytes_per_map'])} per map, "
         f"format {info['format_version']}",
     }
-    lines = [info["path"], *(f"  {name:8} {fact}" for name, fact in facts.items())]
+    if not info["takes_q"]:
+        del facts["q range"]
+    lines = [info["path"], *(f"  {name:9} {fact}" for name, fact in facts.items())]
     lines += ["", "                  superpixels found", "      q  seeds     min  median   max"]
-    lines += [
-        "{q:7} {seeds:6} {min:7} {median:7} {max:5}".format(**level) for level in info["levels"]
-    ]
+    for level in info["levels"]:
+        asked = f"{level['q'] if info['takes_q'] else '-':>7} {level['seeds'] or '-':>6}"
+        lines += [asked + " {min:7} {median:7} {max:5}".format(**level)]
     if info["collapsed"]:
         count = plural(info["collapsed_count"], "image")
         lines += ["", f"{count} collapsed to under {COLLAPSED:.0%} of the seeds at some level:"]

@@ -14,10 +14,20 @@ import h5py
 import numpy as np
 
 from ..source import Source
-from .format import DEFLATE_LEVEL, FORMAT_VERSION, Index, Maps, Settings, encode_names
+from .format import (
+    ATTENTION_GRID,
+    DEFLATE_LEVELS,
+    FORMAT_VERSION,
+    MASKS,
+    Index,
+    Maps,
+    Settings,
+    encode_names,
+)
 from .versions import current_versions
 
 _TABLE_CHUNK = 16384  # rows
+_ATTENTION_CHUNK = 64  # rows, as they are read one at a time
 
 
 def write_cache(
@@ -42,20 +52,23 @@ def write_cache(
             "classes": encode_names(classes),
             "q_values": np.array(settings.q_values, np.int32),
             "canvases": canvases,
-            "counts": _write_labels(file, settings, canvases, rows),
+            **_write_maps(file, settings, canvases, rows),
         }
+        if settings.segmenter != MASKS:
+            del tables["mask_hashes"]
         for name, table in tables.items():
-            chunks = (min(len(table), _TABLE_CHUNK), *table.shape[1:]) if len(table) else True
+            most = _ATTENTION_CHUNK if name == "attention" else _TABLE_CHUNK
+            chunks = (min(len(table), most), *table.shape[1:]) if len(table) else True
             compression = "gzip" if table.dtype.kind == "S" else None
             file.create_dataset(
                 name, data=table, chunks=chunks, compression=compression, fletcher32=True
             )
 
 
-def _write_labels(
+def _write_maps(
     file: h5py.File, settings: Settings, canvases: np.ndarray, rows: Iterable[Maps]
-) -> np.ndarray:
-    """Returns the table of counts. Chunks beyond a row's canvas are not stored, and read as 0."""
+) -> dict[str, np.ndarray]:
+    """Returns the tables of counts and attention. Chunks beyond a row's canvas are not stored."""
     size, levels = settings.size, len(settings.q_values)
     frame = canvases.max(axis=0).tolist()
     labels = file.create_dataset(
@@ -65,9 +78,11 @@ def _write_labels(
         maxshape=(len(canvases), levels, *(max(side, size) for side in frame)),
         chunks=(1, 1, size, size),
         compression="gzip",
-        compression_opts=DEFLATE_LEVEL,
+        compression_opts=DEFLATE_LEVELS[settings.dtype.itemsize],
+        shuffle=True,
     )
     write, counts = labels.id.write_direct_chunk, np.empty((len(canvases), levels), np.uint16)
+    attention = bytearray()
 
     @cache
     def corners(height: int, width: int) -> list[tuple[int, int, int]]:
@@ -75,9 +90,11 @@ def _write_labels(
 
     for row, (canvas, maps) in enumerate(zip(canvases.tolist(), rows, strict=True)):
         counts[row] = maps.counts
+        attention += maps.attention
         for (level, top, left), chunk in zip(corners(*canvas), maps.chunks, strict=True):
             write((row, level, top, left), chunk)
-    return counts
+    grids = np.frombuffer(attention, np.uint8).reshape(-1, *ATTENTION_GRID)
+    return {"counts": counts} | ({"attention": grids} if settings.attention else {})
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 from occamix_cache import OcCaMixError, SuperpixelCache, build_cache, open_dataset, options
-from occamix_cache.builder import parts, transfer, worker
+from occamix_cache.builder import mapper, parts, transfer, worker
 from occamix_cache.store.reader import CacheReader
 
 
@@ -32,8 +32,8 @@ def rebuild(folder, path, **options):
 @pytest.fixture
 def segmented(monkeypatch):
     """A list that grows by one for each image that is really segmented."""
-    calls, real = [], worker.slic
-    monkeypatch.setattr(worker, "slic", lambda *a, **k: calls.append(1) or real(*a, **k))
+    calls, real = [], mapper.slic
+    monkeypatch.setattr(mapper, "slic", lambda *a, **k: calls.append(1) or real(*a, **k))
     return calls
 
 
@@ -46,19 +46,14 @@ def test_two_workers_write_the_same_bytes_and_leave_nothing_else(built, folder, 
     assert all("resource_tracker" in str(child.cmdline()) for child in left)
 
 
-def test_workers_share_large_arrays_and_claims(tmp_path):
+def test_workers_share_large_arrays(tmp_path):
     pixels = np.random.default_rng(0).integers(0, 256, (400, 32, 32, 3), np.uint8)
-    job = worker.Job(
-        SimpleNamespace(pixels=pixels), 400, None, pixels[0, 0].copy(), tmp_path, False
-    )
-    path = transfer.save_job(job, tmp_path, share_claims=True)
-    (first, claims), (_, other_claims) = (transfer._load.__wrapped__(path) for _ in range(2))
-    assert np.array_equal(first.samples.pixels, pixels) and np.array_equal(first.known, job.known)
-    base = first.samples.pixels
+    job = worker.Job(SimpleNamespace(pixels=pixels), 400, pixels[0, 0].copy(), tmp_path, False)
+    first = transfer._load.__wrapped__(transfer.save_job(job, tmp_path))
+    assert np.array_equal(first.mapper.pixels, pixels) and np.array_equal(first.known, job.known)
+    base = first.mapper.pixels
     while not isinstance(base, np.memmap):
         base = base.obj if isinstance(base, memoryview) else base.base
-    same_slot = 7, 7 + 801
-    assert all(map(claims.claim, same_slot)) and not any(map(other_claims.claim, same_slot))
 
 
 def test_global_settings_reach_workers(tmp_path, monkeypatch):
@@ -102,7 +97,7 @@ def test_a_repeated_image_is_segmented_once(tmp_path, segmented):
 def test_defaults_come_from_the_preset_or_the_images(tmp_path):
     make_cub(tmp_path / "cub")
     cub = build_cache(open_dataset("cub", tmp_path), tmp_path / "a.h5", dry_run=True).settings
-    assert (cub.size, cub.q_range, cub.q_values[-1], len(cub.q_values)) == (256, (30, 100), 127, 16)
+    assert (cub.size, cub.q_range, cub.q_values[-1], len(cub.q_values)) == (256, (30, 100), 127, 8)
     assert cub.aspect == "square"
     for size, side in ((40, 30), 35), ((600, 400), 256):
         own = build_cache(photos(2, size), tmp_path / "a.h5", dry_run=True).settings

@@ -11,7 +11,7 @@ import pytest
 from helpers import SMALL, photo, photos, save
 
 from occamix_cache import OcCaMixError, build_cache, open_dataset, verify_cache
-from occamix_cache.builder import lock, worker
+from occamix_cache.builder import lock, mapper
 
 
 def failing(code):
@@ -70,7 +70,7 @@ def test_a_dask_cluster_that_grows_uses_every_worker(tmp_path, monkeypatch):
     """Its workers are threads of this process, so that the test can watch them."""
     from distributed import LocalCluster, get_worker
 
-    names, begun, real = set(), threading.Event(), worker.slic
+    names, begun, real = set(), threading.Event(), mapper.slic
 
     def watched_slic(*arguments, **options):
         names.add(get_worker().name)  # raises in the client
@@ -78,7 +78,7 @@ def test_a_dask_cluster_that_grows_uses_every_worker(tmp_path, monkeypatch):
         time.sleep(0.3 * (len(names) < 4))
         return real(*arguments, **options)
 
-    monkeypatch.setattr(worker, "slic", watched_slic)
+    monkeypatch.setattr(mapper, "slic", watched_slic)
     images, path = photos(100, (20, 20)), tmp_path / "c.h5"
     local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
     with LocalCluster(

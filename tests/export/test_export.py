@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from occamix_cache import OcCaMixError, SuperpixelCache, build_cache, export_maps, open_dataset
-from occamix_cache.export import _file_names
 from occamix_cache.readers.base import Photos
+from occamix_cache.segmenters.masks import mask_names
 
 FORMAT_1 = REPOSITORY / "tests/released/format-1.h5"
 
@@ -65,7 +65,7 @@ PARTS = ["a", "A", ".png", ".jpg", "/", "/", "..", ".", "-row0", "-row1", "_", "
 def test_any_keys_get_distinct_paths_inside(platform, keys):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "platform", platform)
-        files = list(map(PurePosixPath, _file_names(dict(enumerate(keys)))[0].values()))
+        files = list(map(PurePosixPath, mask_names(dict(enumerate(keys)))[0].values()))
     names = {str(file).lower() for file in files}
     assert len(names) == len(keys)
     for file in files:

@@ -84,9 +84,8 @@ def test_images_of_one_shape_need_no_padding(aspect, canvas, tmp_path):
 
 
 @pytest.mark.parametrize("has_pread", [True, False])
-@pytest.mark.parametrize(("prepared", "in_memory"), [(False, 0), (True, 0), (True, 10**9)])
-def test_every_way_of_reading_gives_the_maps(mixed, prepared, in_memory, has_pread, monkeypatch):
-    monkeypatch.setattr("occamix_cache.store.chunks.MOST_IN_MEMORY", in_memory)
+@pytest.mark.parametrize("prepared", [False, True])
+def test_every_way_of_reading_gives_the_maps(mixed, prepared, has_pread, monkeypatch):
     if not has_pread:
         monkeypatch.delattr(os, "pread", raising=False)
     with CacheReader(mixed[0]) as cache:
@@ -112,7 +111,9 @@ def test_a_canvas_has_its_images_proportions_and_chunks_in_one_line(height, widt
 )
 def test_the_nearest_level_equals_a_search_of_them_all(canvas, stored, q):
     stored = tuple(sorted(stored))
-    best = min(stored, key=lambda s: (seed_grid(*canvas, s) != seed_grid(*canvas, q), abs(s - q)))
+    best = min(
+        stored, key=lambda s: (seed_grid(*canvas, s) != seed_grid(*canvas, q), max(s / q, q / s), s)
+    )
     assert stored[nearest_level(canvas, stored, q)[0]] == best
 
 
@@ -143,7 +144,10 @@ def test_labels_gives_the_nearest_level(tmp_path):
 
 def test_labels_above_255_survive(tmp_path):
     cache = SuperpixelCache(build_cache(photos(1), tmp_path / "c.h5", q_values=[700], workers=1))
-    assert cache.labels(0, 700).max() == slic(to_canvas(photo(0), (60, 80)), [700]).max() > 255
+    expected = slic(to_canvas(photo(0), (60, 80)), 700)
+    with h5py.File(cache.path) as file:
+        assert np.array_equal(file["labels"][0, 0], expected) and expected.max() > 255
+    assert np.array_equal(cache.labels(0, 700), expected)
     with pytest.raises(OverflowError):
         pack(np.full((1, 2, 2), 300), 0, Settings(2, (1,), (1, 1), 1, 10, "numba"))
 
@@ -233,26 +237,24 @@ def test_caches_of_every_released_format_open_whole(version):
     assert np.array_equal(cache.labels(1, 15), slic(canvas, [15])[0])
 
 
-def test_format_1_is_updated_without_a_rebuild(tmp_path):
-    path, sample = shutil.copy(released(1), tmp_path), open_dataset("sample")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_format_is_updated_without_a_rebuild(version, tmp_path):
+    path, sample = shutil.copy(released(version), tmp_path), open_dataset("sample")
     images = [sample[index] for index in range(4)]
     assert build_cache(images[:3], path, workers=1).up_to_date
     assert build_cache(images[1:], path, workers=1).segmented == 1
-    with CacheReader(path) as new, CacheReader(released(1)) as old:
-        assert (new.format_version, new.settings, new.damaged_rows()) == (2, old.settings, [])
-        assert (new.image_size(0), new.image_size(3)) == ((300, 451), None)
+    with CacheReader(path) as new, CacheReader(released(version)) as old:
+        assert (new.format_version, new.settings, new.damaged_rows()) == (3, old.settings, [])
+        assert (new.image_size(0), new.image_size(3)) == ((300, 451), old.image_size(0))
         for row, level in np.ndindex(3, 2):
             assert np.array_equal(new.read(new.find(images[row][0]), level), old.read(row, level))
 
 
 @pytest.mark.parametrize("prepared", [False, True])
 @pytest.mark.parametrize("swapped", [(1, 0), (0, 1)], ids=["rows", "levels"])
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_file_overwritten_in_place_never_gives_a_wrong_map(
-    version, swapped, prepared, tmp_path, monkeypatch
-):
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_file_overwritten_in_place_never_gives_a_wrong_map(version, swapped, prepared, tmp_path):
     """The new file has a sound chunk of another map where the old one had this map's."""
-    monkeypatch.setattr("occamix_cache.store.chunks.MOST_IN_MEMORY", 0)
     path = tmp_path / "c.h5"
     path.write_bytes(released(version).read_bytes())
     with h5py.File(path) as file:

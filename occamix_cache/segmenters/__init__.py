@@ -1,0 +1,1 @@
+"""Segmenters other than SLIC: scikit-image's, Segment Anything, and a user's function."""
