@@ -42,7 +42,7 @@ def test_the_main_job(command, tmp_path):
     make_cub(tmp_path / "data/CUB_200_2011")
     build = "build", "--dataset", "cub", "--q-range", 30, 100
     summary = command(*build)
-    assert "Built cub.h5: 4 images, 16 levels" in summary
+    assert "Built cub.h5: 4 images, 8 levels" in summary
     assert "SuperpixelDataset(photos, 'cub.h5'" in summary
     assert "up to date" in command(*build)
     assert "cub-test.h5" in command(*build, "--split", "test", "--dry-run")
