@@ -4,6 +4,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from scipy.ndimage import distance_transform_edt
+from skimage.measure import label
 from torch import Tensor
 
 from ..errors import OcCaMixError
@@ -15,11 +17,12 @@ from .networks import IMAGENET, best_device, loading, normalised
 
 _SIDE = 512  # half of SAM's own, for a quarter of the work
 _POINTS = 10  # along each side
-_POINTS_AT_ONCE = 25
-_LEAST_QUALITY = 0.6  # SAM's own estimate of a mask's IoU
-_LEAST_STABILITY = 0.8  # a mask's area at a logit of 1, over its area at -1
+_POINTS_AT_ONCE = 10
+# Of SAM's own estimate of a mask's IoU. Parts score far lower than wholes.
+_LEAST_QUALITY, _SURE = 0.4, 0.85
+_LEAST_STABILITY = 0.65  # a mask's area at a logit of 1, over its area at -1
 _SAME = 0.7  # the IoU from which two masks count as one
-_SMALLEST = 0.001  # of the image
+_SPECK = 0.001  # of the image
 
 
 class SegmentAnything:
@@ -48,18 +51,29 @@ class SegmentAnything:
         pixels = torch.tensor(to_canvas(image, (side, side)), device=model.device)
         pixels = normalised(pixels.permute(2, 0, 1)[None] / 255, *IMAGENET)
         embeddings = model.get_image_embeddings(pixels.to(model.dtype))
-        steps = (torch.arange(_POINTS, device=model.device) + 0.5) * side / _POINTS
-        outputs = [
-            model(image_embeddings=embeddings, input_points=points[None, :, None])
-            for points in torch.cartesian_prod(steps, steps).split(_POINTS_AT_ONCE)
-        ]
-        logits = torch.cat([output.pred_masks[0].flatten(0, 1) for output in outputs])
-        quality = torch.cat([output.iou_scores.flatten() for output in outputs])
-        return logits.float().cpu(), quality.float().cpu()
+        steps = (torch.arange(_POINTS) + 0.5) / _POINTS
+        points = torch.cartesian_prod(steps, steps)  # x and y, from 0 to 1
+        points = points[torch.randperm(len(points), generator=torch.Generator().manual_seed(0))]
+        logits, quality = [], []
+        while len(points):
+            prompts, points = points[:_POINTS_AT_ONCE], points[_POINTS_AT_ONCE:]
+            prompts = (side * prompts[None, :, None]).to(model.device)
+            output = model(image_embeddings=embeddings, input_points=prompts)
+            logits.append(output.pred_masks[0].flatten(0, 1).float().cpu())
+            quality.append(output.iou_scores.flatten().float().cpu())
+            # Prompts are most of the work, and those on a sure background would find it again.
+            masks = logits[-1][quality[-1] > _SURE] > 1
+            background = masks[_is_background(masks)].any(0)
+            x, y = (points * len(background)).long().T
+            points = points[~background[y, x]]
+        return torch.cat(logits), torch.cat(quality)
 
 
 def paint(logits: Tensor, quality: Tensor, canvas: Shape) -> np.ndarray:
-    """Paint the good and distinct masks from the largest down, so that parts lie over wholes."""
+    """Paint the good and distinct masks from the largest down, so that parts lie over wholes.
+
+    What no mask covers is background, and so is a mask of most of the image and of its rim.
+    """
     stability = (logits > 1).sum((1, 2)) / (logits > -1).sum((1, 2)).clamp(min=1)
     good = (quality >= _LEAST_QUALITY) & (stability >= _LEAST_STABILITY)
     logits = logits[good][quality[good].argsort(descending=True, stable=True)]
@@ -67,7 +81,7 @@ def paint(logits: Tensor, quality: Tensor, canvas: Shape) -> np.ndarray:
     areas, shared = masks.sum(1), masks @ masks.T
     same = (shared > _SAME * (areas[:, None] + areas - shared)).numpy()
     kept: list[int] = []
-    for mask in range(len(masks)):
+    for mask in np.flatnonzero(~_is_background(logits > 0)).tolist():
         if not same[mask, kept].any():
             kept.append(mask)
 
@@ -75,5 +89,14 @@ def paint(logits: Tensor, quality: Tensor, canvas: Shape) -> np.ndarray:
     for number, mask in enumerate(sorted(kept, key=lambda mask: -float(areas[mask]))):
         stretched = F.interpolate(logits[mask][None, None], canvas, mode="bilinear")
         labels[stretched[0, 0].numpy() > 0] = number
-    is_sliver = np.bincount(labels.ravel() + 1) < _SMALLEST * labels.size
-    return numbered(np.where(is_sliver[labels + 1], -1, labels))
+    pieces = label(labels, background=-2, connectivity=1)
+    is_speck = (np.bincount(pieces.ravel()) < _SPECK * labels.size)[pieces]
+    nearest = distance_transform_edt(is_speck, return_distances=False, return_indices=True)
+    return numbered(labels[tuple(nearest)])
+
+
+def _is_background(masks: Tensor) -> Tensor:
+    """An object that is seen close up can cover most of the image, but seldom most of its rim."""
+    inner = masks[:, 2:-2, 2:-2]  # SAM often leaves out the outermost pixels
+    rim = torch.cat([inner[:, 0], inner[:, -1], inner[:, :, 0], inner[:, :, -1]], 1)
+    return (masks.float().mean((1, 2)) > 0.5) & (rim.float().mean(1) > 0.5)

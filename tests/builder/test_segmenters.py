@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import SMALL, command, damage, photo, photos, save, tiny_network
 from PIL import Image
 from torchvision import transforms as T
@@ -29,6 +30,7 @@ from occamix_cache import (
     verify_cache,
 )
 from occamix_cache.builder.attention import AttentionGrid
+from occamix_cache.builder.sam import paint
 from occamix_cache.labels import FIRST_RANKED
 from occamix_cache.pixels import to_canvas
 from occamix_cache.segmenters.classic import CLASSIC
@@ -298,3 +300,42 @@ def test_a_model_gets_its_own_size_and_normalisation(tmp_path):
         maps = ModelAttention(model)(T.Normalize(*statistics)(pixels)[None])
         expected = AttentionGrid(lambda _, maps=maps: maps)(photo(1))
         assert np.abs(AttentionGrid(given)(photo(1)) - expected.astype(int)).max() <= 1
+
+
+def test_sam_paints_parts_over_wholes_and_drops_the_rest():
+    masks = torch.zeros(7, 64, 64, dtype=torch.bool)
+    part, whole, repeat, backdrop, doubtful, speck, unstable = masks
+    part[10:20, 10:20] = whole[10:40, 10:30] = repeat[10:41, 10:30] = backdrop[:, 12:] = True
+    doubtful[50:, :10] = speck[30, 20] = unstable[50:, 50:] = True
+    logits = 10 * masks.float() - 5
+    logits[6] /= 10
+    labels = paint(logits, torch.tensor([0.6, 0.9, 0.8, 0.9, 0.1, 0.9, 0.9]), (64, 64))
+    assert np.array_equal(labels, whole.int() + part.int())
+    assert not paint(logits, torch.zeros(7), (30, 40)).any()
+    close_up = F.pad(torch.ones(1, 56, 56), (4, 4, 8, 0), value=-1)
+    assert np.array_equal(paint(5 * close_up, torch.ones(1), (64, 64)), close_up[0] > 0)
+
+
+def test_a_saved_sam_model_builds_one_level(path, tmp_path, monkeypatch):
+    import transformers
+
+    stages = {"embed_dim_per_stage": [8, 16, 32, 64], "blocks_per_stage": [1, 1, 2, 1]}
+    backbone = {"hidden_size": 8, "global_attention_blocks": [3], **stages}
+    config = transformers.Sam2Config(
+        vision_config={
+            "backbone_config": transformers.Sam2HieraDetConfig(**backbone),
+            "backbone_channel_list": [64, 32, 16, 8],
+            "fpn_hidden_size": 32,
+        },
+        prompt_encoder_config={"hidden_size": 32, "image_size": 128},
+        mask_decoder_config={"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2},
+    )
+    transformers.Sam2Model(config).save_pretrained(tmp_path / "sam")
+    monkeypatch.setattr("occamix_cache.builder.sam._LEAST_STABILITY", 0)  # as it is untrained
+    cache = SuperpixelCache(build_cache(photos(2), path, segmenter=str(tmp_path / "sam"), **QUIET))
+    assert cache.counts.shape == (2, 1) and cache.counts[0, 0] == cache.labels(0).max() > 0
+    with pytest.raises(CacheMissError, match="not run live"):
+        SuperpixelTransform(None, cache)(photo(9))
+    transformers.Dinov2Config().save_pretrained(tmp_path / "dino")
+    with pytest.raises(OcCaMixError, match="Expected a SAM 2 model"):
+        build_cache(photos(2), path, segmenter=str(tmp_path / "dino"), overwrite=True, **QUIET)
