@@ -9,7 +9,9 @@ import torch
 from options import identity
 from torch import nn
 
-Stateful = Mapping[str, nn.Module | torch.optim.Optimizer | torch.GradScaler]
+from occamix_cache import Mixer
+
+Stateful = Mapping[str, nn.Module | torch.optim.Optimizer | torch.GradScaler | Mixer]
 
 
 def resume(options: Namespace, stateful: Stateful) -> list[dict[str, float]]:

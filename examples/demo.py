@@ -3,12 +3,18 @@
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 
-from occamix_cache import OcCaMix, SuperpixelDataset, build_cache, collate, draw_batch, open_dataset
+from occamix_cache import (
+    SuperpixelCutMix,
+    SuperpixelDataset,
+    build_cache,
+    collate,
+    draw_batch,
+    open_dataset,
+)
 
 
 def small_network(classes: int) -> nn.Module:
@@ -30,13 +36,12 @@ def main(folder: Path = Path("demo")) -> None:
     loader = DataLoader(train, batch_size=5, shuffle=True, collate_fn=collate)
     model = small_network(len(photos.classes))
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    mix = OcCaMix(model)
+    mix = SuperpixelCutMix(model)
 
     for epoch in range(1, 21):
         total = 0.0
         for batch in loader:
-            images, targets = mix(batch)
-            loss = F.cross_entropy(model(images), targets)
+            loss = mix.loss(batch)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -44,8 +49,7 @@ def main(folder: Path = Path("demo")) -> None:
         if epoch == 1 or epoch % 5 == 0:
             print(f"Epoch {epoch:2}: loss {total / len(loader):.2f}")
 
-    details = OcCaMix(model, p=1).details(batch)
-    draw_batch(batch, details).save(folder / "mixes.png")
+    draw_batch(batch, mix.details(batch)).save(folder / "mixes.png")
     print(f"{train.hit_rate:.0%} of the views came from the cache. See {folder / 'mixes.png'}")
 
 

@@ -4,21 +4,11 @@ import argparse
 import hashlib
 from pathlib import Path
 
+from methods import METHODS
 from recipes import MODELS, recipe_for, view_size
 
 from occamix_cache import PRESETS
 
-# The methods that use superpixels, with the paper's (q, N) for those that draw them at random.
-SUPERPIXEL_METHODS = {
-    "occamix": None,
-    "superpixel-gridmix": (200, 50),
-    "superpixel-gridmean": (1000, 400),
-    "superpixel-gridcut": (1000, 400),
-}
-METHODS = (
-    *("none", *SUPERPIXEL_METHODS, "attentive-cutmix"),
-    *("cutmix", "mixup", "saliencymix", "resizemix", "gridmix"),
-)
 _FREE_TO_CHANGE = ("download", "workers", "output", "cache", "device", "evaluate_every")
 
 
@@ -37,9 +27,7 @@ def _share(text: str) -> float:
 
 
 def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description="Train a classifier with one of the paper's methods."
-    )
+    parser = argparse.ArgumentParser(description="Train a classifier with a mixer or a rival.")
     add = parser.add_argument
     add("--dataset", required=True, choices=[*PRESETS, "folder"])
     add("--root", default="data", help="the dataset's folder or its parent")
@@ -59,7 +47,8 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--pretrained", action="store_true", help="start from timm's ImageNet weights")
     add("--freeze", nargs="+", default=[], metavar="LAYER", help="layers that are not trained")
     add("--mix", default="occamix", choices=METHODS)
-    add("--p", type=float, help="the chance that a batch is mixed (0.5; GridMix 0.8)")
+    add("--p", type=float, help="the chance that a batch is mixed; default: the method's")
+    add("--loss", choices=("image", "cell", "region"), help="default: the method's")
     add("--q-range", type=_positive, nargs=2, metavar=("MIN", "MAX"), help="equal for a fixed q")
     add("--top-n", type=_positive, help="cells or superpixels to take")
     add("--fast", action="store_true", help="OcCaMix: attend to a sixteenth of each batch")
@@ -88,12 +77,17 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
 
     defaults = recipe_for(options.dataset, options.model)._asdict()
-    if fixed := SUPERPIXEL_METHODS.get(options.mix):
+    method = METHODS[options.mix]
+    if options.loss not in (None, "image") and not method.has_masks:
+        parser.error(f"--mix {options.mix} has no masks, so leave out --loss {options.loss}")
+    fixed = method.q_and_top_n
+    if fixed:
         defaults.update(q_range=(fixed[0], fixed[0]), top_n=fixed[1])
     defaults["size"] = 32 if options.model == "small" else view_size(options.dataset)
     if options.size not in (None, view_size(options.dataset)) and not fixed:
         defaults["top_n"] = None  # the paper's suits only the paper's size
-    defaults["p"] = 0.8 if options.mix == "gridmix" else 0.5
+    defaults.update(p=method.p, loss=method.loss)
+    options.shift |= options.mix == "shifted-occamix"
     defaults["attention"] = "separate" if options.mix == "attentive-cutmix" else "all-classes"
     for name, value in defaults.items():
         if getattr(options, name) is None:

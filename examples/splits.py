@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
-from options import SUPERPIXEL_METHODS
+from methods import METHODS
 from recipes import transform_for, view_size
 from torch.utils.data import Dataset, Subset
 
@@ -31,7 +31,8 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
     train, classes, all_targets = open_split("train", train=True)
     if len(classes) < 2:
         raise oc.OcCaMixError(f"Expected a folder for each class in {options.root}, but found one.")
-    cache = None if options.live or options.mix not in SUPERPIXEL_METHODS else options.cache
+    has_superpixels = METHODS[options.mix].has_superpixels
+    cache = options.cache if has_superpixels and not options.live else None
     if cache:  # of the whole split, so that it serves any holdout
         size = None if options.size == view_size(options.dataset) else _canvas(options)
         workers = None if options.workers else 1
@@ -51,7 +52,7 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
         print(f"Holding out {len(held):,} training images for validation.")
         test = Subset(open_split("train", train=False)[0].dataset, held)
 
-    if options.mix in SUPERPIXEL_METHODS:
+    if has_superpixels:
         return oc.SuperpixelDataset(train, cache, q_range=options.q_range), test, len(classes)
     return train, test, len(classes)
 

@@ -1,7 +1,7 @@
-"""Train a classifier with OcCaMix or one of its rivals. Run it again to resume.
+"""Train a classifier with one of the mixers or their rivals. Run it again to resume.
 
-python examples/train.py --dataset cub --root data --model resnet18 --mix occamix
-python examples/train.py --dataset folder --root photos --pretrained --schedule cosine --epochs 30
+python examples/train.py --dataset cub --root data --model resnet18 --mix superpixel-cutmix
+python examples/train.py --dataset folder --root photos --pretrained --mix shifted-occamix
 torchrun --nproc-per-node 4 examples/train.py --dataset cub --pretrained --amp
 """
 
@@ -10,21 +10,20 @@ import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from baselines import FromTorchvision, GridMix, ResizeMix, SaliencyMix, WithCellHead
 from checkpoints import Stateful, resume, save
+from methods import make_mixer
 from options import parse_options
-from recipes import MEAN, STD, make_model
+from recipes import make_model
 from splits import open_data
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, DistributedSampler
-from torchvision.transforms import v2
 from tqdm import tqdm
 
 import occamix_cache as oc
@@ -32,37 +31,6 @@ import occamix_cache as oc
 RANK, WORLD = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 WARM_UP = 0.05  # of a cosine schedule
 SCORES = "test_loss", "accuracy"
-Mix = Callable[[Sequence[Tensor]], tuple[Tensor, Tensor]]
-
-
-def make_mixer(options: Namespace, model: nn.Module, classes: int, device: torch.device) -> Mix:
-    """A function from a batch to images and targets."""
-    common = {"num_classes": classes, "p": options.p}
-    counted = {"top_n": options.top_n, **common}
-    attentive = {"fast": options.fast, "shift": options.shift, **counted}
-
-    def attention() -> oc.ModelAttention:
-        if options.attention == "separate":
-            network = make_model("resnet50", 224, pretrained=True).to(device)
-            # It was trained at 224 px, and would shrink small images to a single cell.
-            network = nn.Sequential(nn.Upsample(224, mode="bilinear"), network)
-            return oc.ModelAttention(network)
-        return oc.ModelAttention(model, true_class=options.attention == "true-class")
-
-    makers: dict[str, Callable[[], Mix]] = {
-        "none": lambda: lambda batch: (batch[0], batch[1]),
-        "occamix": lambda: oc.OcCaMix(model, attention=attention(), **attentive),
-        "attentive-cutmix": lambda: oc.AttentiveCutMix(model, attention=attention(), **attentive),
-        "superpixel-gridmix": lambda: oc.SuperpixelGridMix(**counted),
-        "superpixel-gridmean": lambda: oc.SuperpixelGridMean(**counted),
-        "superpixel-gridcut": lambda: oc.SuperpixelGridCut(mean=MEAN, std=STD, **counted),
-        "cutmix": lambda: FromTorchvision(v2.CutMix, **common),
-        "mixup": lambda: FromTorchvision(v2.MixUp, **common),
-        "saliencymix": lambda: SaliencyMix(**common),
-        "resizemix": lambda: ResizeMix(**common),
-        "gridmix": lambda: GridMix(grid=options.grid, **common),
-    }
-    return makers[options.mix]()
 
 
 def learning_rate(options: Namespace, epochs_done: float) -> float:
@@ -104,7 +72,6 @@ class Run:
                 layers = ", ".join(dict(model.named_children()))
                 sys.exit(f"Expected --freeze to name layers, such as {layers}, but found {name!r}.")
             model.get_submodule(name).requires_grad_(False)
-        model = WithCellHead(model, options.grid) if options.mix == "gridmix" else model
         self.model = model.to(device, memory_format=self.format)  # type: ignore[call-overload]
         self.mix = make_mixer(options, self.model, classes, device)
         self.optimizer = torch.optim.SGD(
@@ -125,7 +92,7 @@ class Run:
 
     @property
     def stateful(self) -> Stateful:
-        return {"model": self.model, "optimizer": self.optimizer, "scaler": self.scaler}
+        return {name: getattr(self, name) for name in ("model", "optimizer", "scaler", "mix")}
 
     def train_epoch(self, loader: DataLoader, epoch: int) -> dict[str, float]:
         self.shared.train()
@@ -160,17 +127,15 @@ class Run:
         return dict(zip(SCORES, means(totals), strict=True))
 
     def _loss(self, batch: list[Tensor], watch: Stopwatch) -> Tensor:
-        if isinstance(self.mix, GridMix):
-            images, targets, masks, _, partners, _ = self.mix.details(batch)
+        def model(images: Tensor) -> Tensor:
             watch.lap("mix")
-            cells = self.mix.cell_classes(batch[1], masks, partners)
-            return self.mix.loss(self.shared(images), targets, cells)
-        images, targets = self.mix(batch)
-        watch.lap("mix")
-        return F.cross_entropy(self.shared(images), targets)
+            return self.shared(images)
+
+        return self.mix.loss(batch, by=self.options.loss, model=model)
 
     def _to_device(self, batch: Sequence[Tensor]) -> list[Tensor]:
-        images, *rest = (part.to(self.device, non_blocking=True) for part in batch)
+        in_background = self.device.type == "cuda"
+        images, *rest = (part.to(self.device, non_blocking=in_background) for part in batch)
         return [images.to(memory_format=self.format), *rest]
 
 
@@ -216,7 +181,7 @@ def main(options: Namespace) -> None:
     run = Run(options, classes, device)
     log = resume(options, run.stateful)
     for epoch in range(len(log) + 1, options.epochs + 1):
-        # Seeding each epoch makes a resumed run equal one that was never stopped.
+        # With each epoch seeded, a resumed run draws what one that was never stopped would.
         torch.manual_seed(hash((options.seed, epoch, RANK)) % 2**32)
         sampler.set_epoch(epoch)
         trained = run.train_epoch(train_loader, epoch)

@@ -18,10 +18,11 @@ from .export import export_maps as export_maps
 from .mix.attention import ModelAttention as ModelAttention
 from .mix.attentive import AttentiveCutMix as AttentiveCutMix
 from .mix.attentive import OcCaMix as OcCaMix
+from .mix.blobs import SuperpixelCutMix as SuperpixelCutMix
+from .mix.details import Details as Details
 from .mix.gridmix import SuperpixelGridCut as SuperpixelGridCut
 from .mix.gridmix import SuperpixelGridMean as SuperpixelGridMean
 from .mix.gridmix import SuperpixelGridMix as SuperpixelGridMix
-from .mix.mixer import Details as Details
 from .mix.mixer import Mixer as Mixer
 from .mix.models import load_model as load_model
 from .readers.catalogue import PRESETS as PRESETS

@@ -1,7 +1,7 @@
 """Checks of arguments that several public functions share."""
 
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 
 from .errors import OcCaMixError
 from .limits import MAX_Q
@@ -14,6 +14,12 @@ def whole_number(name: str, value: object, low: int = 1, high: int | None = None
         return int(value)
     bounds = f"of {low} or more" if high is None else f"from {low} to {high:,}"
     raise OcCaMixError(f"Expected {name} to be a whole number {bounds}, but found {value!r}.")
+
+
+def share(name: str, value: object) -> float:
+    if isinstance(value, Real) and 0 <= float(value) <= 1:
+        return float(value)
+    raise OcCaMixError(f"Expected {name} from 0 to 1, but found {value!r}.")
 
 
 def checked_q_range(q_range: Iterable[object]) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate
 from torchvision.transforms.functional import to_tensor
+from torchvision.tv_tensors import Mask
 
 from ..adapters.rows import training_target
 from ..errors import OcCaMixError
@@ -28,18 +29,27 @@ class _BatchFields(NamedTuple):
     q: Tensor
 
 
-class _AlsoFromIterable:
-    """Hugging Face's Trainer and fastai rebuild a tuple as `type(batch)(items)`."""
+class _WithMask:
+    """Makes the superpixels a `Mask`, so that torchvision's v2 moves them with the images."""
 
     __slots__ = ()
 
     def __new__(cls, *fields: object, **named: object) -> Self:
+        # Hugging Face's Trainer and fastai rebuild a tuple as `type(batch)(items)`.
         if len(fields) == 1 and not named and isinstance(fields[0], Iterable):
             fields = tuple(fields[0])
-        return super().__new__(cls, *fields, **named)
+        made = super().__new__(cls, *fields, **named)
+        image, target, labels, q = made  # type: ignore[misc]
+        if type(labels) is not Tensor:  # type: ignore[has-type]
+            return made
+        return super().__new__(cls, image, target, labels.as_subclass(Mask), q)  # type: ignore[call-arg, has-type]
+
+    @classmethod
+    def _make(cls, fields: Iterable[object]) -> Self:
+        return cls(*fields)
 
 
-class Sample(_AlsoFromIterable, _SampleFields):
+class Sample(_WithMask, _SampleFields):
     """One view of an image, as `SuperpixelDataset` yields it. It is a named tuple.
 
     Args:
@@ -60,7 +70,7 @@ class Sample(_AlsoFromIterable, _SampleFields):
     __slots__ = ()
 
 
-class Batch(_AlsoFromIterable, _BatchFields):
+class Batch(_WithMask, _BatchFields):
     """Stacked samples, as `collate` gives them and the mixers take them. It is a named tuple.
 
     Args:
@@ -81,7 +91,8 @@ class Batch(_AlsoFromIterable, _BatchFields):
     __slots__ = ()
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "Batch":
-        """The batch on `device`. `non_blocking` is as for `Tensor.to`."""
+        """The batch on `device`. `non_blocking` is as for `Tensor.to`, and only for CUDA."""
+        non_blocking = non_blocking and torch.device(device).type == "cuda"
         return Batch(*(part.to(device=device, non_blocking=non_blocking) for part in self))
 
 

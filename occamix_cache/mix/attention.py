@@ -1,16 +1,18 @@
-"""A model's attention, and the number of its classes."""
+"""Attention: from a pass over a model, or as a cache has stored it in the labels."""
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
-from .class_token import NoClassTokenError
-from .frozen import Forward, FrozenModel, first_twice
-from .layers import FeatureLayers, Method, find_classifier, find_layers, single_cell_error, width_of
-from .maps import AttentionPass
+from ..labels import FIRST_RANKED
+from .anatomy import Anatomy, Layer
+from .frozen import Forward, FrozenModel
+from .layers import Method, single_cell_error
+from .passes import AttentionPass
+from .segmenting import is_small
 from .targets import class_numbers
-from .trace import logits_in, trace
-
-Layer = str | nn.Module | None
+from .trace import OpaqueModelError
 
 
 class ModelAttention:
@@ -46,68 +48,50 @@ class ModelAttention:
         true_class: bool = False,
         forward: Forward | None = None,
     ) -> None:
-        self._model, self._true_class = FrozenModel(model, forward), true_class
-        self._features = layer_name(self._model, "features", features)
-        self._classifier = layer_name(self._model, "classifier", classifier)
-        self._layers: FeatureLayers | None = None
+        self.anatomy = Anatomy(FrozenModel(model, forward), features, classifier)
+        self._true_class = true_class
 
+    @torch.compiler.disable
     def __call__(self, images: Tensor, targets: Tensor | None = None) -> Tensor:
+        model = self.anatomy.model
+        model.check_process()
+        model.check_thread()
+        try:
+            layers = self.anatomy.layers(images, targets)
+        except OpaqueModelError as error:
+            raise OcCaMixError(
+                f"Expected a feature map, but {error}. Give the mixer attention=, a function from "
+                "images (B, C, H, W) to maps (B, h, w)."
+            ) from None
         classes = None
         if self._true_class:
             if targets is None:
                 raise OcCaMixError("Attention from the true class needs the targets too.")
+            if layers.method is not Method.CLASS_ACTIVATION:
+                raise OcCaMixError(
+                    f"This model gets {layers.method.value}, which does not depend on the class. "
+                    "Leave out true_class=."
+                )
             classes = class_numbers(targets)
-        self._layers = self._layers or self._trace(images, targets)
-        maps = AttentionPass(self._model, self._layers, images, classes).run(targets)
+        maps = AttentionPass(model, layers, images, classes).run(targets)
         if maps.shape[1:] == (1, 1):
             raise single_cell_error(images.shape[2:])
         return maps
 
-    def _trace(self, images: Tensor, targets: Tensor | None) -> FeatureLayers:
-        calls = trace(self._model, images, targets)
-        classifier = find_classifier(calls, self._classifier)
-        layers = find_layers(
-            calls, images.shape[2:], self._features, classifier, self._classifier is not None
-        )
-        try:  # a head may refuse cells in place of images, and attention layers may be hidden
-            trial = AttentionPass(self._model, layers, first_twice(images), None)
-            trial.run(None if targets is None else first_twice(targets))
-        except (RuntimeError, NoClassTokenError):
-            layers = FeatureLayers(Method.FEATURE_NORM, *layers[1:4])
-        if self._true_class and layers.method is not Method.CLASS_ACTIVATION:
-            raise OcCaMixError(
-                f"This model gets {layers.method.value}, which does not depend on the class. "
-                "Leave out true_class=."
-            )
-        return layers
-
     def __repr__(self) -> str:
-        found = "not traced until the first batch"
-        if layers := self._layers:
+        layers, found = self.anatomy.traced, "not traced until the first batch"
+        if layers is not None:
             found = f"{layers.method.value} of {layers.features!r}"
-            found += f" through {layers.classifiers[0]!r}" if layers.classifiers else ""
-        return f"ModelAttention({type(self._model.module).__name__}: {found})"
+            if layers.method is Method.CLASS_ACTIVATION:
+                found += f" through {layers.classifiers[0]!r}"
+        return f"ModelAttention({type(self.anatomy.model.module).__name__}: {found})"
 
 
-def layer_name(model: FrozenModel, option: str, layer: Layer) -> str | None:
-    if layer is None:
-        return None
-    for name, module in model.module.named_modules():
-        if name and (name == layer or module is layer):
-            return name
-    children = ", ".join(name for name, _ in model.module.named_children())
-    raise OcCaMixError(
-        f"Expected {option}= to be a layer of the model, such as one of {children}, "
-        f"but found {layer!r}."
-    )
-
-
-def count_classes(
-    model: FrozenModel, images: Tensor, targets: Tensor, classifier: str | None
-) -> int:
-    """The width of the logits or, where the model has several outputs, of its classifier."""
-    if (logits := logits_in(model.probe(images, targets))) is not None:
-        return logits.shape[1]
-    if found := find_classifier(trace(model, images, targets), classifier):
-        return width_of(found)
-    raise OcCaMixError("Expected the model to give logits (B, classes). Give num_classes=.")
+def stored_attention(superpixels: Tensor) -> Tensor:
+    """The attention that ranked labels carry, on the grid that a ResNet would give: `(B, h, w)`."""
+    cells = 4 if is_small(superpixels) else 7
+    step = max(1, min(superpixels.shape[1:]) // (8 * cells))
+    values = superpixels[:, ::step, ::step].float().sub_(FIRST_RANKED).clamp_(min=0)
+    # MPS has adaptive pooling only for sizes that divide.
+    values = F.interpolate(values[:, None], (8 * cells, 8 * cells), mode="nearest-exact")
+    return F.avg_pool2d(values, 8)[:, 0]

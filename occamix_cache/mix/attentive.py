@@ -1,18 +1,20 @@
 """Mixers that paste what a model attends to."""
 
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import ClassVar, Literal, Unpack
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
+from ..labels import FIRST_RANKED
 from ..validation import whole_number
-from .attention import Layer, ModelAttention
-from .frozen import Forward
-from .functional import cell_labels, check_overlap, overlay, select_superpixels, take
-from .mixer import Mixer
-from .shift import CANDIDATES, REACH, choose_offsets, shifted
+from . import devices, regions
+from .anatomy import Anatomy
+from .attention import ModelAttention, stored_attention
+from .functional import cell_labels, check_overlap, choose_superpixels, top_cells
+from .mixer import Mixer, MixerOptions, State
+from .shift import CANDIDATES, REACH, choose_offsets
 
 _FAST_DIVISOR = 16  # with `fast`, one image in this many goes through the model
 _MOMENTUM = 0.1  # a batch's weight in the running mean of attention
@@ -21,15 +23,11 @@ _MOMENTUM = 0.1  # a batch's weight in the running mean of attention
 class OcCaMix(Mixer):
     """Paste onto each image the superpixels of a partner that the model attends to.
 
-    `images, soft_targets = mix(batch)` changes no input. The defaults are the method of Sun and
-    Dornaika (2024), and `fast` and `shift` depart from it.
-
-    A batch is a `Batch`, or a tuple or dict of its images `(B, C, H, W)`, targets and superpixels
-    `(B, H, W)`. Targets are class numbers `(B,)` or `(B, 1)`, probabilities or multi-hot rows
-    `(B, classes)`, or 0 to 1 for a model with one logit. They come back as `(B, classes)` floats.
+    The defaults are the method of Sun and Dornaika (2024). For fine-tuning, give `p=1, shift=True`
+    and take `mix.loss(batch, by="region")`. `Mixer` explains batches and targets.
 
     Args:
-        model: The model in training. It is run once, frozen, for each batch that is mixed.
+        model: The model in training. For its attention it is run once more, frozen.
         top_n: How many cells of the attention map each choose a superpixel. Default: as many as
             paste about a fifth of the image, which is 4 of 4x4, 9 of 7x7 and 13 of 14x14.
         p: The chance that a batch is mixed.
@@ -37,14 +35,10 @@ class OcCaMix(Mixer):
             of those maps: where the model usually looks.
         shift: Move the pasted parts to where they hide little of what the model attends to.
         overlap: A cell chooses by "pixels" inside it, or by the "share" of a superpixel inside it.
-        features: The layer that gives the feature map, or its name. Default: found.
-        classifier: The layer that gives the logits, or its name. Default: found.
-        forward: `forward(images, targets)` runs a model that takes more than images.
-        attention: In place of the model's own: a `ModelAttention`, or any function from images
-            `(B, C, H, W)` to maps `(B, h, w)`.
-        num_classes: The width of the soft targets. Default: that of the model's logits.
-        label_smoothing: As in `cross_entropy`, applied to the soft targets.
-        generator: A CPU generator for every draw. Default: torch's global one.
+        attention: In place of the model's own: "cache" for that stored with the superpixels, a
+            `ModelAttention`, or any function from images `(B, C, H, W)` to maps `(B, h, w)`.
+        **options: `q_range`, `num_classes`, `label_smoothing`, `generator`, `features`,
+            `classifier` and `forward`, as `Mixer` explains them.
 
     Example:
         >>> from torchvision import models, transforms as T
@@ -58,68 +52,78 @@ class OcCaMix(Mixer):
         (torch.Size([2, 3, 96, 96]), torch.Size([2, 10]))
     """
 
+    _checks: ClassVar[dict[str, Callable[..., object]]] = {
+        **Mixer._checks,
+        "top_n": lambda name, value: None if value is None else whole_number(name, value),
+        "overlap": check_overlap,
+    }
+
     def __init__(
         self,
-        model: nn.Module | None,
+        model: nn.Module | None = None,
         *,
         top_n: int | None = None,
         p: float = 0.5,
         fast: bool = False,
         shift: bool = False,
         overlap: Literal["pixels", "share"] = "pixels",
-        features: Layer = None,
-        classifier: Layer = None,
-        forward: Forward | None = None,
-        attention: Callable[[Tensor], Tensor] | None = None,
-        num_classes: int | None = None,
-        label_smoothing: float = 0.0,
-        generator: torch.Generator | None = None,
+        attention: Callable[[Tensor], Tensor] | Literal["cache"] | None = None,
+        **options: Unpack[MixerOptions],
     ) -> None:
-        super().__init__(
-            model,
-            p=p,
-            num_classes=num_classes,
-            label_smoothing=label_smoothing,
-            generator=generator,
-            classifier=classifier,
-            forward=forward,
-        )
-        check_overlap(overlap)
-        self.top_n = None if top_n is None else whole_number("top_n", top_n)
-        self.fast, self.shift, self.overlap = fast, shift, overlap
+        super().__init__(model, p=p, **options)
+        self.top_n, self.fast, self.shift, self.overlap = top_n, fast, shift, overlap
         if attention is None:
-            if model is None:
+            if model is None or self._anatomy is None:
                 raise OcCaMixError(f"{type(self).__name__} needs the model, or else attention=.")
-            attention = ModelAttention(
-                model, features=features, classifier=classifier, forward=forward
+            attention = ModelAttention(model)
+            attention.anatomy = self._anatomy  # one trace serves the attention and the loss
+        elif attention == "cache":
+            if fast:
+                raise OcCaMixError('attention="cache" runs no model, so leave out fast=True.')
+            self.needs_superpixels = True
+        elif not callable(attention):
+            raise OcCaMixError(
+                f'Expected attention= to be "cache" or a function, but found {attention!r:.60}.'
             )
-        elif features is not None or not callable(attention):
-            raise OcCaMixError("Give either features=, or a function as attention=.")
         self.attention = attention
         self._mean_attention: Tensor | None = None
+        self._found_ranks = False
 
     def select(
         self, images: Tensor, targets: Tensor, superpixels: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        attention = (self._attend_to_few if self.fast else self._attend)(images, targets)
-        top_n = self.top_n
-        if superpixels is None:
-            superpixels = cell_labels(attention, *images.shape[2:]).expand(len(images), -1, -1)
-            top_n = top_n or max(1, round(attention.shape[1:].numel() * 9 / 49))
-        return select_superpixels(attention, superpixels, top_n, overlap=self.overlap), attention
+        if self.attention == "cache":
+            assert superpixels is not None
+            attention = self._stored_attention(superpixels)
+        else:
+            attention = (self._attend_to_few if self.fast else self._attend)(images, targets)
+        return self._parts(attention, superpixels, images.shape[2:]), attention
 
-    def mix(
-        self, images: Tensor, targets: Tensor, superpixels: Tensor | None, partners: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        if not self.shift:
-            return super().mix(images, targets, superpixels, partners)
-        given, attention = self.select(images, targets, superpixels)
-        masks = given.index_select(0, partners)
-        reach = REACH * torch.tensor(images.shape[2:], device="cpu")
+    def state_dict(self) -> State:
+        mean = {} if self._mean_attention is None else {"mean_attention": self._mean_attention}
+        return {**super().state_dict(), **mean}
+
+    def load_state_dict(self, state: Mapping[str, Tensor | float | bool]) -> None:
+        super().load_state_dict(state)
+        mean = state.get("mean_attention")
+        self._mean_attention = None if mean is None else torch.as_tensor(mean)
+
+    def _parts(self, attention: Tensor, superpixels: Tensor | None, size: torch.Size) -> Tensor:
+        assert superpixels is not None
+        chosen = choose_superpixels(attention, superpixels, self.top_n, self.overlap)
+        labels = superpixels.flatten(1)
+        sample = labels.index_select(1, regions.sampled_pixels(size, labels.device))
+        is_repeat = (chosen[:, :, None] == chosen[:, None]).tril_(-1).any(2)
+        areas = regions.occurrences(chosen, sample)
+        chosen = regions.bounded(chosen.masked_fill(is_repeat, 0), areas, sample.shape[1])
+        return regions.among(labels, chosen).view_as(superpixels)
+
+    def _offsets(self, masks: Tensor, attention: Tensor | None) -> Tensor | None:
+        if not self.shift or attention is None:
+            return None
+        reach = REACH * torch.tensor(masks.shape[1:], device="cpu")
         candidates = ((2 * self.draw(CANDIDATES, 2) - 1) * reach).round().long()
-        offsets = choose_offsets(masks, attention, candidates.to(masks.device, non_blocking=True))
-        masks, pixels = shifted(masks, offsets), shifted(take(images, partners), offsets)
-        return overlay(images, masks, pixels), masks, attention
+        return choose_offsets(masks, attention, devices.send(candidates, masks.device))
 
     def _attend_to_few(self, images: Tensor, targets: Tensor) -> Tensor:
         """The first images' own attention, and for the others the running mean of such maps."""
@@ -132,6 +136,7 @@ class OcCaMix(Mixer):
         return torch.cat([maps, mean.expand(len(images) - few, -1, -1)])
 
     def _attend(self, images: Tensor, targets: Tensor) -> Tensor:
+        assert callable(self.attention)
         if isinstance(self.attention, ModelAttention):
             return self.attention(images, targets)
         with torch.no_grad():
@@ -143,6 +148,22 @@ class OcCaMix(Mixer):
                 "attention=ModelAttention(network)."
             )
         return maps
+
+    def _stored_attention(self, superpixels: Tensor) -> Tensor:
+        if not self._found_ranks and not superpixels.is_meta:
+            if superpixels.max() < FIRST_RANKED:
+                raise _no_stored_attention("these superpixels carry none")
+            self._found_ranks = True
+        return stored_attention(superpixels)
+
+    def _segment(self, images: Tensor) -> Tensor:
+        if self.attention == "cache":
+            raise _no_stored_attention("the batch has no superpixels")
+        return super()._segment(images)
+
+    def _anatomies(self) -> list[Anatomy]:
+        others = [self.attention.anatomy] if isinstance(self.attention, ModelAttention) else []
+        return super()._anatomies() + others
 
     def _settings(self) -> dict[str, object]:
         own = {name: getattr(self, name) for name in ("top_n", "fast", "shift")}
@@ -167,3 +188,16 @@ class AttentiveCutMix(OcCaMix):
     """
 
     needs_superpixels = False
+
+    def _parts(self, attention: Tensor, superpixels: Tensor | None, size: torch.Size) -> Tensor:
+        top_n = self.top_n or max(1, round(attention.shape[1:].numel() * 9 / 49))
+        chosen = torch.zeros_like(attention, dtype=torch.bool).flatten(1)
+        chosen.scatter_(1, top_cells(attention, top_n), True)
+        return chosen[:, cell_labels(attention, *size) - 1]
+
+
+def _no_stored_attention(found: str) -> OcCaMixError:
+    return OcCaMixError(
+        f'Expected stored attention for attention="cache", but {found}. Build the cache with '
+        "attention=, wrap the dataset with it, and pass the loader's whole batch."
+    )

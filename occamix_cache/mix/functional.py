@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..errors import OcCaMixError
 from ..validation import whole_number
+from .regions import NONE, among, occurrences
 
 
 def attention_map(features: Tensor, weight: Tensor) -> Tensor:
@@ -53,7 +54,15 @@ def select_superpixels(
         >>> select_superpixels(attention, superpixels, top_n=1)
         tensor([[[False,  True,  True,  True]]])
     """
-    check_overlap(overlap)
+    chosen = choose_superpixels(attention, superpixels, top_n, check_overlap("overlap", overlap))
+    labels = superpixels.flatten(1).contiguous()
+    return among(labels, chosen.masked_fill(chosen == 0, NONE)).view_as(superpixels)
+
+
+def choose_superpixels(
+    attention: Tensor, superpixels: Tensor, top_n: int | None, overlap: str
+) -> Tensor:
+    """The label that each top cell chooses, best cell first: `(B, top_n)`. It is 0 in padding."""
     if attention.ndim != 3 or superpixels.ndim != 3 or len(attention) != len(superpixels):
         raise OcCaMixError(
             "Expected attention (B, h, w) and superpixels (B, H, W), but found "
@@ -63,16 +72,15 @@ def select_superpixels(
     table = _cell_pixels(superpixels.shape[1:], attention.shape[1:], attention.device)
     pixels, inside = (part.index_select(0, cells) for part in table)
     by_image = len(attention), -1
-    all_labels = superpixels.flatten(1)
+    all_labels = superpixels.flatten(1).contiguous()
     labels = all_labels.gather(1, pixels.view(by_image)).view_as(pixels) * inside
 
-    scores = occurrences(labels, labels).float()
+    scores = occurrences(labels, labels)
     if overlap == "share":
         scores /= occurrences(labels.view(by_image), all_labels).view_as(labels).clamp(min=1)
     scores *= labels > 0  # then padding wins only a cell with nothing else in it
     best = scores == scores.amax(1, keepdim=True)
-    chosen = torch.where(best, labels, labels.amax(1, keepdim=True)).amin(1)
-    return masks_of(chosen.view(by_image), superpixels)
+    return torch.where(best, labels, labels.amax(1, keepdim=True)).amin(1).view(by_image)
 
 
 def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
@@ -91,26 +99,33 @@ def paste(images: Tensor, masks: Tensor, partners: Tensor) -> Tensor:
     return overlay(images, masks, take(images, partners))
 
 
-def overlay(images: Tensor, masks: Tensor, pixels: Tensor) -> Tensor:
-    """`images`, in their memory format, with `pixels` wherever `masks` is true.
+def overlay(under: Tensor, masks: Tensor, over: Tensor) -> Tensor:
+    """`under`, `(B, ..., H, W)`, with `over` where `masks` is true, or by a float mask's weight.
 
-    `pixels` may be overwritten, since fresh memory for a large batch costs more than the work.
+    The result has the type and memory format of `under`. `over` may be overwritten, since fresh
+    memory for a large batch costs more than the work.
     """
-    is_alike = (pixels.shape, pixels.stride()) == (images.shape, images.stride())
-    reuses = is_alike and pixels.dtype == images.dtype and not images.requires_grad
-    mixed = torch.where(masks[:, None], pixels, images, out=pixels if reuses else None)
-    return mixed.contiguous(memory_format=_format_of(images))
+    masks = masks.view(len(masks), *[1] * (under.ndim - 3), *masks.shape[1:])
+    if masks.is_floating_point():
+        mixed = under * (1 - masks) + over * masks
+        mixed = (mixed if under.is_floating_point() else mixed.round()).to(under.dtype)
+    else:
+        is_alike = (over.shape, over.stride()) == (under.shape, under.stride())
+        reuses = is_alike and over.dtype == under.dtype and not under.requires_grad
+        mixed = torch.where(masks, over, under, out=over if reuses else None)
+    return mixed.contiguous(memory_format=_format_of(under))
 
 
-def _format_of(images: Tensor) -> torch.memory_format:
-    return torch.channels_last if images.stride(1) == 1 else torch.contiguous_format
+def _format_of(tensor: Tensor) -> torch.memory_format:
+    is_last = tensor.ndim == 4 and tensor.stride(1) == 1
+    return torch.channels_last if is_last else torch.contiguous_format
 
 
-def take(images: Tensor, indices: Tensor) -> Tensor:
-    """`images[indices]`, in the same memory format."""
-    if _format_of(images) == torch.channels_last:  # which index_select would not keep
-        return images.movedim(1, -1).index_select(0, indices).movedim(-1, 1)
-    return images.index_select(0, indices)
+def take(tensor: Tensor, indices: Tensor) -> Tensor:
+    """`tensor[indices]`, in the same memory format."""
+    if _format_of(tensor) == torch.contiguous_format:
+        return tensor.index_select(0, indices)
+    return tensor.movedim(1, -1).index_select(0, indices).movedim(-1, 1)
 
 
 def default_top_n(attention: Tensor) -> int:
@@ -142,33 +157,10 @@ def cell_labels(attention: Tensor, height: int, width: int) -> Tensor:
     )
 
 
-def masks_of(chosen: Tensor, superpixels: Tensor) -> Tensor:
-    """The pixels whose label is among their image's `chosen`, `(B, n)`, and is not padding."""
-    return (occurrences(superpixels.flatten(1), chosen) > 0).view_as(superpixels) & (
-        superpixels > 0
-    )
-
-
-def occurrences(labels: Tensor, among: Tensor) -> Tensor:
-    """How often each of `labels`, `(rows, n)`, occurs in the same row of `among`, `(rows, m)`."""
-    if not can_read(labels):  # a table would need a column for every possible label
-        ordered = among.sort().values
-        ends = torch.searchsorted(ordered, labels, right=True, out_int32=True)
-        return ends.sub_(torch.searchsorted(ordered, labels, out_int32=True))
-    columns = int(max(labels.max(), among.max())) + 1
-    table = labels.new_zeros((len(labels), columns), dtype=torch.int32)
-    table.scatter_add_(1, among.long(), table.new_ones(()).expand_as(among))
-    return table.gather(1, labels.long())
-
-
-def can_read(tensor: Tensor) -> bool:
-    """Whether a value can be read without waiting for an accelerator."""
-    return tensor.is_cpu
-
-
-def check_overlap(overlap: str) -> None:
+def check_overlap(name: str, overlap: str) -> str:
     if overlap not in ("pixels", "share"):
-        raise OcCaMixError(f"Expected overlap='pixels' or 'share', but found {overlap!r}.")
+        raise OcCaMixError(f"Expected {name}='pixels' or 'share', but found {overlap!r}.")
+    return overlap
 
 
 @lru_cache(maxsize=16)

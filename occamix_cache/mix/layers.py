@@ -12,12 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
-from .trace import Call, Trace
+from .trace import Call, OpaqueModelError, Trace
 
-_HOW = (
-    "Name the layers, as in OcCaMix(model, features='layer4', classifier='fc'), or give "
-    "attention=, a function from images (B, C, H, W) to maps (B, h, w)."
-)
 _MOST_PREFIX_TOKENS = 16
 
 
@@ -34,10 +30,12 @@ class FeatureLayers(NamedTuple):
     features: str
     channels_first: bool
     embedding: str | None  # the convolution that gives tokens their grid
-    # Only for class activation maps:
+    through_functions: bool = True  # whether calls such as `F.relu` change the feature map
+    # Only where the head can classify a cell:
     classifiers: tuple[str, ...] = ()  # the classifier, then any that run beside it
     head: str | None = None  # the first layer with weights after the pooling, if there is one
     head_shape: tuple[int, ...] = ()  # of its input
+    batch_norms: tuple[str, ...] = ()  # those from there to the classifier
 
 
 def find_classifier(trace: Trace, name: str | None) -> Call | None:
@@ -89,20 +87,26 @@ def find_layers(
     layers = FeatureLayers(
         Method.FEATURE_NORM, source.name, channels_first, embedding.name if embedding else None
     )
+    channels = shape[0 if channels_first else -1]
+    method, widths = Method.CLASS_ACTIVATION, [channels]
     if len(shape) == 2:
         grid = token_grid(shape[0], embedding.output_shape[1:] if embedding else size)
         prefix = shape[0] - math.prod(grid)
         if prefix and not _pools_patches(source, head, prefix):
-            return layers._replace(method=Method.CLASS_TOKEN)
+            method = Method.CLASS_TOKEN
+            layers = layers._replace(method=method)
+            widths.append(2 * channels)  # DINOv2's head takes the token and the patches' mean
     is_linear = classifier and (named or isinstance(classifier.module, nn.Linear | nn.Conv2d))
-    if classifier is None or not is_linear or width != shape[0 if channels_first else -1]:
+    if classifier is None or not is_linear or width not in widths:
         return layers
     beside = [c.name for c in trace.last_layers if _is_matrix(c) and c.name != classifier.name]
+    in_head = calls[calls.index(head) :] if head and head is not classifier else []
     return layers._replace(
-        method=Method.CLASS_ACTIVATION,
+        method=method,
         classifiers=(classifier.name, *beside),
         head=head.name if head else None,
         head_shape=head.input_shape if head else (),
+        batch_norms=tuple(c.name for c in in_head if hasattr(c.module, "track_running_stats")),
     )
 
 
@@ -117,7 +121,7 @@ def token_grid(tokens: int, patches: tuple[int, ...]) -> tuple[int, int]:
 def single_cell_error(size: torch.Size) -> OcCaMixError:
     return OcCaMixError(
         f"The model shrinks {size[0]}x{size[1]} images to a 1x1 feature map, which says nothing "
-        "about where to look. Use larger images, or a stem for small ones: for a ResNet, a 3x3 "
+        "about where things are. Use larger images, or a stem for small ones: for a ResNet, a 3x3 "
         "conv1 of stride 1 and no maxpool."
     )
 
@@ -138,8 +142,12 @@ def _feature_map(calls: list[Call], size: torch.Size, name: str | None) -> tuple
             grid = token_grid(shape[0], embedding.output_shape[1:] if embedding else size)
             if min(grid) > 1 and shape[0] - math.prod(grid) <= _MOST_PREFIX_TOKENS:
                 return call, embedding
-    where = f"features={name!r} to give a feature map" if name else "a feature map in the model"
-    raise OcCaMixError(f"Expected {where}, but found none. {_HOW}")
+    if name:
+        raise OcCaMixError(
+            f"Expected features={name!r} to give a feature map, but it gives none. Name a layer "
+            "before the pooling, or leave it out."
+        )
+    raise OpaqueModelError("none of the model's layers gives one")
 
 
 def _head(classifier: Call, after_features: list[Call]) -> Call | None:

@@ -1,57 +1,37 @@
 """What every mixer shares: the coin, the partners, the pasting and the soft targets."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from numbers import Real
-from typing import NamedTuple, TypedDict
+from typing import ClassVar, TypedDict
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
-from ..validation import whole_number
-from .attention import Layer, count_classes, layer_name
+from ..validation import checked_q_range, share, whole_number
+from . import devices
+from .anatomy import Anatomy, Layer
+from .details import Details
 from .frozen import Forward, FrozenModel
-from .functional import can_read, paste
+from .functional import overlay
+from .inputs import BatchLike, unpack
+from .loss import By, Outputs, check_by, mixed_loss
+from .segmenting import default_q_range, segment
+from .shift import shifted
 from .targets import soft_targets
+from .training import Model, TrainingPass
 
-BatchLike = Sequence[Tensor] | Mapping[str, Tensor]
-_FIELDS = ("images", "targets", "superpixels")
-
-
-class Details(NamedTuple):
-    """What `mix.details(batch)` returns.
-
-    Attributes:
-        images: `(B, C, H, W)`, as `mix(batch)` returns them.
-        targets: `(B, classes)`, likewise.
-        masks: `(B, H, W)` bool: the pixels of output i that came from `partners[i]`.
-        pasted: `(B,)`: their share of the image, which is the partner's weight in the target.
-        partners: `(B,)` indices into the batch.
-        attention: `(B, h, w)`, of input i. None if the draw needed none.
-
-    Example:
-        >>> from occamix_cache import AttentiveCutMix
-        >>> mix = AttentiveCutMix(None, top_n=4, p=1, num_classes=2, attention=lambda x: x[:, 0])
-        >>> mix.details((torch.rand(2, 3, 4, 4), torch.tensor([0, 1]))).pasted
-        tensor([0.2500, 0.2500])
-    """
-
-    images: Tensor
-    targets: Tensor
-    masks: Tensor
-    pasted: Tensor
-    partners: Tensor
-    attention: Tensor | None
+State = dict[str, Tensor | float | bool]
 
 
 class MixerOptions(TypedDict, total=False):
-    """The keyword arguments of `Mixer`, for subclasses that pass them on."""
+    """The keyword arguments of `Mixer` but `p`, for subclasses that pass them on."""
 
-    p: float
+    q_range: tuple[int, int] | None
     num_classes: int | None
     label_smoothing: float
     generator: torch.Generator | None
+    features: Layer
     classifier: Layer
     forward: Forward | None
 
@@ -59,17 +39,22 @@ class MixerOptions(TypedDict, total=False):
 class Mixer:
     """The base of every mixer: `images, soft_targets = mix(batch)`. No input is changed.
 
-    A batch is a `Batch`, a tuple in the same order, or a dict with the same names. Its targets are
-    class numbers `(B,)` or `(B, 1)`, probabilities or multi-hot rows `(B, classes)`, or 0 to 1 for
-    a model with one logit. A new method overrides `select`.
+    A batch is a `Batch`, a tuple in the same order, or a dict with the same names. Given only
+    images and targets, as in `mix(images, targets)`, the mixer segments the images itself.
+
+    Targets are class numbers `(B,)` or `(B, 1)`, probabilities or multi-hot rows `(B, classes)`,
+    or 0 to 1 for a model with one logit. A new method overrides `select`.
 
     Args:
-        model: Tells the number of classes, where `num_classes` is not given.
-        p: The chance that a batch is mixed.
+        model: The model in training. `loss` runs it, and it tells the number of classes.
+        p: The chance that a batch is mixed. None is while `mixup_enabled` is set to False.
+        q_range: How many superpixels to ask for, where a batch comes without them. Default: 30 to
+            100, or 15 to 50 for images of up to 64 px.
         num_classes: The width of the soft targets. Default: that of the model's logits.
         label_smoothing: As in `cross_entropy`, applied to the soft targets.
         generator: A CPU generator for every draw. Default: torch's global one.
-        classifier: The layer that gives the logits, or its name, in a model with several outputs.
+        features: The layer that gives the feature map, or its name. Default: found.
+        classifier: The layer that gives the logits, or its name. Default: found.
         forward: `forward(images, targets)` runs a model that takes more than images.
 
     Example:
@@ -86,82 +71,148 @@ class Mixer:
 
     needs_superpixels = True
     needs_partners = True
+    cell_weights = 0.5, 0.5  # of the image's loss and of its cells', in a loss by cell
+
+    # Each gets a setting's name and new value, and gives the value to keep.
+    _checks: ClassVar[dict[str, Callable[..., object]]] = {
+        "p": share,
+        "label_smoothing": share,
+        "q_range": lambda _, value: None if value is None else checked_q_range(value),
+    }
 
     def __init__(
         self,
         model: nn.Module | None = None,
         *,
         p: float = 0.5,
+        q_range: tuple[int, int] | None = None,
         num_classes: int | None = None,
         label_smoothing: float = 0.0,
         generator: torch.Generator | None = None,
+        features: Layer = None,
         classifier: Layer = None,
         forward: Forward | None = None,
     ) -> None:
-        for name, value in (("p", p), ("label_smoothing", label_smoothing)):
-            if not (isinstance(value, Real) and 0 <= value <= 1):
-                raise OcCaMixError(f"Expected {name} from 0 to 1, but found {value!r}.")
-        if num_classes is not None:
-            whole_number("num_classes", num_classes)
-        elif model is None and (self.needs_partners or label_smoothing):
+        self.p, self.q_range, self.label_smoothing = p, q_range, label_smoothing
+        self.model, self.num_classes, self.generator = model, num_classes, generator
+        self.mixup_enabled = True
+        if model is None and num_classes is None and (self.needs_partners or label_smoothing):
             raise OcCaMixError(f"{type(self).__name__} needs the model, or else num_classes=.")
         if generator is not None and generator.device.type != "cpu":
             raise OcCaMixError(f"Expected a CPU generator, but found one on {generator.device}.")
-        self.model, self.p, self.num_classes = model, p, num_classes
-        self.label_smoothing, self.generator = label_smoothing, generator
-        self._frozen = None if model is None else FrozenModel(model, forward)
-        self._classifier = (
-            layer_name(self._frozen, "classifier", classifier) if self._frozen else None
-        )
+        self._anatomy = self._training_pass = None
+        if model is not None:
+            self._anatomy = Anatomy(FrozenModel(model, forward, learns=True), features, classifier)
+            self._training_pass = TrainingPass(self._anatomy)
+        self._seen_multi_hot = torch.tensor(False, device="cpu")
 
-    def __call__(self, batch: BatchLike) -> tuple[Tensor, Tensor]:
-        details = self.details(batch)
+    def __setattr__(self, name: str, value: object) -> None:
+        check = self._checks.get(name)
+        super().__setattr__(name, value if check is None else check(name, value))
+
+    @property
+    def num_classes(self) -> int | None:
+        """As given, or else the width of the model's logits once a batch has shown it."""
+        return self._num_classes or (self._anatomy.counted if self._anatomy else None)
+
+    @num_classes.setter
+    def num_classes(self, value: int | None) -> None:
+        self._num_classes = None if value is None else whole_number("num_classes", value)
+
+    def __call__(self, batch: BatchLike | Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+        details = self.details((batch, *rest) if rest else batch)  # type: ignore[arg-type]
         return details.images, details.targets
 
-    @torch.compiler.disable
     def details(
         self, batch: BatchLike, *, partners: Sequence[int] | Tensor | None = None
     ) -> Details:
         """Mix as a call does, coin included, and return the parts too.
 
         Args:
-            batch: As for a call.
+            batch: As for a call. Images and targets go in one tuple.
             partners: `(B,)` indices into the batch, in place of random ones.
         """
-        images, targets, superpixels = self._unpack(batch)
-        own = self._soft_targets(images, targets)
-        count, _, height, width = images.shape
-        coin = self._shared_coin or self.generator
-        heads = torch.rand(1, generator=coin, device="cpu").item() < self.p
-        partners = self._partners(count, partners).to(images.device, non_blocking=True)
-        # Under FSDP even a batch of one takes its pass, which the other ranks are waiting for.
-        drawn = heads and self.mix(images, targets, superpixels, partners)
-        if not drawn or (count == 1 and self.needs_partners):
-            masks = images.new_zeros((count, height, width), dtype=torch.bool)
-            return Details(images, own, masks, torch.zeros_like(partners).float(), partners, None)
+        return self._mix(batch, partners)[0]
 
-        mixed, masks, attention = drawn
-        pasted = masks.flatten(1).count_nonzero(1) / (height * width)
-        soft = own.lerp(own[partners], pasted[:, None]) if self.needs_partners else own
-        return Details(mixed, soft, masks, pasted, partners, attention)
+    def loss(
+        self,
+        batch: BatchLike,
+        *,
+        by: By = "cell",
+        model: Model | None = None,
+        binary: bool | None = None,
+    ) -> Tensor:
+        """Mix, run the model once, and return the scalar loss.
 
-    def mix(
-        self, images: Tensor, targets: Tensor, superpixels: Tensor | None, partners: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The mixed images, the masks of the pixels that were replaced, and any attention."""
-        given, attention = self.select(images, targets, superpixels)
-        masks = given.index_select(0, partners)
-        return paste(images, masks, partners), masks, attention
+        Args:
+            batch: As for a call. Images and targets go in one tuple.
+            by: "image" is plain cross-entropy. "cell" is half that, and half the mean over the
+                feature map's cells, each scored against the classes that it shows. "region" scores
+                the pasted area and the rest, each against its own class.
+            model: What to call in place of the mixer's model, such as a compiled wrapper of it.
+            binary: Whether to use binary cross-entropy. Default: for a model with one logit, and
+                from the first batch in which an image has several labels.
+        """
+        return self.run(batch, by=by, model=model, binary=binary).loss
+
+    def run(
+        self,
+        batch: BatchLike,
+        *,
+        by: By = "cell",
+        model: Model | None = None,
+        binary: bool | None = None,
+    ) -> Outputs:
+        """As `loss`, but return the model's `logits` and the mix's `details` beside the `loss`."""
+        check_by(by)
+        if self._training_pass is None:
+            raise OcCaMixError(
+                f"Expected a model to run, but this {type(self).__name__} was made without one. "
+                "Give it the model as its first argument."
+            )
+        details, targets, own = self._mix(batch, None)
+        logits, cells = self._training_pass(
+            model, details.images, targets, own.shape[1], with_cells=by != "image"
+        )
+        are_rows = targets.numel() == own.numel()
+        is_binary = self._is_binary(targets, own, binary)
+        loss = mixed_loss(by, logits, cells, details, own, is_binary, are_rows, self.cell_weights)
+        return Outputs(loss, logits, details)
 
     def select(
         self, images: Tensor, targets: Tensor, superpixels: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        """The `(B, H, W)` pixels that each image would give away, and any attention."""
+        """The `(B, H, W)` pixels that each image would give away, and any attention.
+
+        A mask is bool, or floats from 0 to 1 that blend the two images.
+        """
         raise NotImplementedError
 
     def draw(self, *shape: int) -> Tensor:
         """Uniform numbers in [0, 1), on the CPU."""
         return torch.rand(shape, generator=self.generator, device="cpu")
+
+    def state_dict(self) -> State:
+        """What resuming needs, as tensors and numbers. Torch's global generator is not in it."""
+        generators = {"generator": self.generator, "coin": self._shared_coin}
+        return {
+            "p": self.p,
+            "mixup_enabled": self.mixup_enabled,
+            "seen_multi_hot": self._seen_multi_hot,
+            **{name: source.get_state() for name, source in generators.items() if source},
+        }
+
+    def load_state_dict(self, state: Mapping[str, Tensor | float | bool]) -> None:
+        """Carry on from a `state_dict`."""
+        if missing := {"p", "mixup_enabled", "seen_multi_hot"} - state.keys():
+            raise OcCaMixError(f"Expected a mixer's state_dict(), but it lacks {sorted(missing)}.")
+        self.p, self.mixup_enabled = float(state["p"]), bool(state["mixup_enabled"])
+        self._seen_multi_hot = torch.as_tensor(state["seen_multi_hot"])
+        if "generator" in state:
+            self.generator = self.generator or torch.Generator()
+        for name, source in ("generator", self.generator), ("coin", self._shared_coin):
+            if source and name in state:
+                source.set_state(torch.as_tensor(state[name]).cpu())
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self._settings().items())
@@ -170,78 +221,105 @@ class Mixer:
     def _settings(self) -> dict[str, object]:
         return {"p": self.p, "num_classes": self.num_classes}
 
+    @torch.compiler.disable
+    def _mix(
+        self, batch: BatchLike, given_partners: Sequence[int] | Tensor | None
+    ) -> tuple[Details, Tensor, Tensor]:
+        """The record of a mix, the targets as they came, and their soft form before the mix."""
+        images, targets, superpixels = unpack(batch, with_maps=self.needs_superpixels)
+        own = self._soft_targets(images, targets)
+        count, _, height, width = images.shape
+        heads = self._toss()
+        partners = devices.send(self._partners(count, given_partners), images.device)
+        if heads:
+            if self.needs_superpixels and superpixels is None:
+                superpixels = self._segment(images)
+            # Under FSDP even a batch of one takes its pass, which the other ranks are waiting for.
+            given, attention = self.select(images, targets, superpixels)
+        if not heads or (count == 1 and self.needs_partners):
+            masks = images.new_zeros((count, height, width), dtype=torch.bool)
+            pasted = images.new_zeros(count, dtype=torch.float32)
+            return Details(images, own, masks, pasted, partners), targets, own
+
+        masks = _checked_masks(given, images).index_select(0, partners)
+        offsets = self._offsets(masks, attention)
+        if offsets is not None:
+            masks = shifted(masks, offsets)
+        pasted = masks.mean((1, 2), dtype=torch.float32)
+        soft = own.lerp(own[partners], pasted[:, None]) if self.needs_partners else own
+        details = Details(images, soft, masks, pasted, partners, attention, offsets)
+        mixed = overlay(images, masks, self._pixels(details, superpixels))
+        return details._replace(images=mixed), targets, own
+
+    def _offsets(self, masks: Tensor, attention: Tensor | None) -> Tensor | None:
+        """How far to move each image's parts, `(B, 2)`. None pastes them in place."""
+        return None
+
+    def _pixels(self, details: Details, superpixels: Tensor | None) -> Tensor:
+        """What goes under the masks. `details` still holds the unmixed images."""
+        return details.moved(details.images)
+
+    def _segment(self, images: Tensor) -> Tensor:
+        low, high = self.q_range or default_q_range(images)
+        q = torch.randint(low, high + 1, (len(images),), generator=self.generator, device="cpu")
+        return segment(images, q.tolist())
+
+    def _toss(self) -> bool:
+        if self.p in (0, 1) or not self.mixup_enabled:
+            return self.p == 1 and self.mixup_enabled
+        coin = self._shared_coin or self.generator
+        return torch.rand(1, generator=coin, device="cpu").item() < self.p
+
     @cached_property
     def _shared_coin(self) -> torch.Generator | None:
         """A sharded model's pass needs every rank, so they all toss the same coin."""
-        is_sharded = self._frozen is not None and self._frozen.is_sharded
+        is_sharded = any(anatomy.model.is_sharded for anatomy in self._anatomies())
         return torch.Generator().manual_seed(0) if is_sharded else None
+
+    def _anatomies(self) -> list[Anatomy]:
+        """Those of the models that the mixer may run."""
+        return [self._anatomy] if self._anatomy else []
 
     def _partners(self, count: int, given: Sequence[int] | Tensor | None) -> Tensor:
         if given is not None:
             partners = torch.as_tensor(given)
             if partners.shape != (count,) or (
-                can_read(partners) and not ((partners >= 0) & (partners < count)).all()
+                devices.can_read(partners) and not ((partners >= 0) & (partners < count)).all()
             ):
                 raise OcCaMixError(f"Expected {count} partners below {count}, but found {given}.")
             return partners.long()
-        order = torch.arange(count, device="cpu")
         if not self.needs_partners:
-            return order
+            return torch.arange(count, device="cpu")
         # One random cycle: each image gives once, takes once, and never meets itself.
         cycle = torch.randperm(count, generator=self.generator, device="cpu")
-        return order.scatter(0, cycle, cycle.roll(1))
+        return cycle.scatter(0, cycle, cycle.roll(1))
 
     def _soft_targets(self, images: Tensor, targets: Tensor) -> Tensor:
-        if self.num_classes is None:
-            if self._frozen is None:  # only a mixer that keeps labels gets here
-                return targets
-            self.num_classes = count_classes(self._frozen, images, targets, self._classifier)
-        return soft_targets(
-            targets, self.num_classes, self.label_smoothing, optional=not self.needs_partners
+        classes = self._num_classes or (self._anatomy and self._anatomy.classes(images, targets))
+        if not classes:  # only a mixer that keeps labels gets here
+            return targets
+        optional = not self.needs_partners
+        return soft_targets(targets, classes, self.label_smoothing, optional=optional)
+
+    @torch.compiler.disable
+    def _is_binary(self, targets: Tensor, own: Tensor, binary: bool | None) -> bool | Tensor:
+        """A tensor where the answer is on an accelerator. One batch may lack a multi-hot row."""
+        if binary is not None or own.shape[1] == 1 or targets.shape != own.shape:
+            return bool(binary) or own.shape[1] == 1
+        has_several = (targets.float().sum(1) > 1.5).any()
+        self._seen_multi_hot = has_several | self._seen_multi_hot.to(targets.device)
+        return bool(self._seen_multi_hot) if devices.can_read(targets) else self._seen_multi_hot
+
+
+def _checked_masks(masks: Tensor, images: Tensor) -> Tensor:
+    shape = len(images), *images.shape[2:]
+    if masks.shape != shape:
+        raise OcCaMixError(f"Expected select to give {shape}, but found {tuple(masks.shape)}.")
+    if not masks.is_floating_point():
+        return masks.bool()
+    if devices.can_read(masks) and not ((masks >= 0) & (masks <= 1)).all():
+        raise OcCaMixError(
+            f"Expected select to give weights from 0 to 1, but found {masks.min():g} to "
+            f"{masks.max():g}."
         )
-
-    def _unpack(self, batch: BatchLike) -> tuple[Tensor, Tensor, Tensor | None]:
-        names = _FIELDS if self.needs_superpixels else _FIELDS[:2]
-        parts = []
-        if isinstance(batch, Mapping):
-            parts = [batch[name] for name in names if name in batch]
-        elif isinstance(batch, tuple | list):
-            parts = list(batch[: len(names)])
-        if len(parts) < len(names):
-            found = list(batch) if isinstance(batch, Mapping) else type(batch).__name__
-            raise OcCaMixError(
-                f"Expected a batch of {', '.join(names)}, as a tuple or as a dict with those keys, "
-                f"but found {found}. Wrap the dataset in SuperpixelDataset, and pass the loader's "
-                "whole batch: mix(batch)."
-            )
-        for name, part in zip(names, parts, strict=True):
-            _check_is_tensor(name, part)
-        images, targets, *maps = parts
-        shape = (len(images), *images.shape[2:])
-        if (
-            images.ndim != 4
-            or any(labels.shape != shape for labels in maps)
-            or targets.shape[:1] != shape[:1]
-            or targets.ndim > 2
-        ):
-            raise OcCaMixError(
-                "Expected images (B, C, H, W), targets (B,) or (B, classes), and superpixels "
-                f"(B, H, W), but found {', '.join(str(tuple(part.shape)) for part in parts)}."
-            )
-        if len({part.device for part in parts}) > 1:
-            raise OcCaMixError(
-                "Expected the batch on one device. Move all of it: batch.to(device)."
-            )
-        return images, targets, maps[0] if maps else None
-
-
-def _check_is_tensor(name: str, part: object) -> None:
-    if isinstance(part, Tensor):
-        return
-    found = type(part).__name__
-    if isinstance(part, tuple | list) and part:
-        found += f" of {type(part[0]).__name__}"
-    raise OcCaMixError(
-        f"Expected the batch's {name} as one tensor, but found a {found}. Give the loader "
-        "collate_fn=occamix_cache.collate, and have the dataset yield class numbers, not names."
-    )
+    return masks

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .devices import full_precision
+
 CANDIDATES = 8  # offsets tried for each image
 REACH = 0.35  # the largest offset, as a share of the image's side
 _KEEPING = 2  # the worth of keeping the parts in the frame, against the attention that they hide
@@ -15,7 +17,8 @@ def choose_offsets(masks: Tensor, attention: Tensor, candidates: Tensor) -> Tens
     step = max(1, min(masks.shape[1:]) // _SCORED_SIDE)
     masks = masks[:, ::step, ::step]
     above = attention.float() - attention.amin((1, 2), keepdim=True) + 1e-6
-    density = F.interpolate(above[:, None], masks.shape[1:], mode="bilinear")[:, 0]
+    with full_precision(above):
+        density = F.interpolate(above[:, None], masks.shape[1:], mode="bilinear")[:, 0]
     density /= density.mean((1, 2), keepdim=True)
 
     each = candidates.div(step, rounding_mode="trunc").repeat_interleave(len(masks), 0)
@@ -23,21 +26,15 @@ def choose_offsets(masks: Tensor, attention: Tensor, candidates: Tensor) -> Tens
     areas = moved.sum((2, 3))
     hidden = (moved * density).sum((2, 3)) / (areas + 1)
     kept = areas / (masks.sum((1, 2)) + 1)
-    return candidates[(hidden - _KEEPING * kept).argmin(0)]
+    return candidates[hidden.sub_(kept, alpha=_KEEPING).argmin(0)]
 
 
 def shifted(planes: Tensor, offsets: Tensor) -> Tensor:
-    """`(B, ..., H, W)`, each moved down and right by its offset.
-
-    A mask is false where it has moved away. Pixels repeat their border there.
-    """
-    for axis, offset in zip((-2, -1), offsets.T, strict=True):
-        extent = planes.shape[axis]
-        shape = [len(planes), *[1] * (planes.ndim - 1)]
-        shape[axis] = extent
-        source = (torch.arange(extent, device=planes.device) - offset[:, None]).view(shape)
-        inside = source.clamp(0, extent - 1)
-        planes = planes.gather(axis, inside.expand_as(planes))
-        if planes.dtype == torch.bool:
-            planes = planes & (inside == source)
-    return planes
+    """`(B, ..., H, W)`, each moved down and right by its offset, with zeros where it moved away."""
+    height, width = planes.shape[-2:]
+    framed = F.pad(planes, (1, 1, 1, 1))  # whatever lies outside reads this frame of zeros
+    sources = torch.arange(1, max(height, width) + 1, device=planes.device) - offsets[:, :, None]
+    rows = sources[:, 0, :height, None].clamp(0, height + 1)
+    columns = sources[:, 1, None, :width].clamp(0, width + 1)
+    pixels = columns.add(rows, alpha=width + 2).view(len(planes), *[1] * (planes.ndim - 3), -1)
+    return framed.flatten(-2).gather(-1, pixels.expand(*planes.shape[:-2], -1)).view(planes.shape)

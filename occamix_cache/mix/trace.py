@@ -9,8 +9,11 @@ from functools import partial
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ..errors import OcCaMixError
 from .frozen import FrozenModel, tensors_in
+
+
+class OpaqueModelError(Exception):
+    """A model shows no feature map. The caller adds the advice that fits its use."""
 
 
 @dataclass(eq=False)
@@ -109,10 +112,7 @@ def trace(model: FrozenModel, images: Tensor, targets: Tensor | None) -> Trace:
             try:
                 stack.enter_context(module.register_forward_hook(partial(note, name)))
             except RuntimeError as error:  # TorchScript
-                raise OcCaMixError(
-                    f"Cannot look inside the model: {error}. Give attention=, a function from "
-                    "images (B, C, H, W) to maps (B, h, w)."
-                ) from None
+                raise OpaqueModelError(f"the model takes no hooks ({error})") from None
         with flow:
             output = model.probe(images, targets)
             logits = logits_in(output)
@@ -123,15 +123,16 @@ def trace(model: FrozenModel, images: Tensor, targets: Tensor | None) -> Trace:
     return Trace(calls, logits, [call for call in calls if call in last])
 
 
-def logits_in(output: object) -> Tensor | None:
-    """A probe's output as `(2, classes)`, if it is one tensor or has one named "logits"."""
+def logits_in(output: object, count: int = 2) -> Tensor | None:
+    """The output as `(count, classes)`, if it is one tensor or has one named "logits"."""
     if isinstance(output, Mapping) and "logits" in output:
         output = output["logits"]
     found = tensors_in(getattr(output, "logits", output))
-    if len(found) != 1 or not found[0].ndim or len(found[0]) != 2:
+    if len(found) != 1 or not (count == 1 or found[0].shape[:1] == (count,)):
         return None
-    logits = found[0].reshape(2, -1)
-    return logits if logits.shape[1] == max(found[0].shape[1:], default=1) else None
+    logits = found[0].reshape(count, -1)  # a model may squeeze a batch of one away
+    widest = max(found[0].shape[count > 1 :], default=1)
+    return logits if logits.shape[1] == widest else None
 
 
 def _shape(tensor: Tensor | None) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..data.live import guess_normalisation, view_pixels
 from ..errors import OcCaMixError
-from ..mix.mixer import Details
+from ..mix.details import Details
 from ..validation import whole_number
 from .draw import dim_outside, to_panel, with_borders, with_heat
 from .layout import Panel, Strip, lay_out

@@ -8,9 +8,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 import train
-from baselines import FromTorchvision, GridMix, ResizeMix, SaliencyMix
-from helpers import LOOPBACK, REPOSITORY, make_all_datasets, make_folder, run
-from options import METHODS, parse_options
+from baselines import GridMix, Plain, ResizeMix, SaliencyMix
+from helpers import LOOPBACK, REPOSITORY, make_all_datasets, make_folder, run, tiny_network
+from methods import METHODS
+from options import parse_options
 from PIL import Image
 from recipes import MODELS, make_model
 from splits import open_data
@@ -39,10 +40,9 @@ def trained(arguments):
     "mix",
     [
         SaliencyMix(num_classes=4, p=1),
-        ResizeMix(num_classes=4, p=1),
-        GridMix(num_classes=4, p=1, grid=7),
-        FromTorchvision(v2.CutMix, num_classes=4, p=1),
-        FromTorchvision(v2.MixUp, num_classes=4, p=1),
+        Plain(ResizeMix(4), num_classes=4, p=1),
+        GridMix(tiny_network(4), p=1, grid=7),
+        Plain(v2.CutMix(num_classes=4), v2.MixUp(num_classes=4), num_classes=4, p=1),
     ],
 )
 def test_each_classs_weight_is_its_share_of_the_image(mix):
@@ -64,23 +64,30 @@ def test_saliencymix_centres_its_box_on_the_partners_peak(batch):
     assert halves
 
 
-def test_resizemix_pastes_the_whole_partner(batch):
-    details = ResizeMix(num_classes=3, p=1).details(batch)
-    side = int(details.masks[0].sum() ** 0.5)
-    shrunk = v2.functional.resize(batch.images[details.partners[0]], [side, side])
-    torch.testing.assert_close(details.images[0][:, details.masks[0]], shrunk.flatten(1))
+def test_resizemix_pastes_the_whole_partner():
+    images = torch.rand(2, 3, 64, 64)
+    mixed, _ = ResizeMix(2)(images, torch.arange(2))
+    box = (mixed != images).any(1)[0]
+    side = int(box.sum() ** 0.5)
+    shrunk = v2.functional.resize(images[1], [side, side])
+    torch.testing.assert_close(mixed[0][:, box], shrunk.flatten(1))
     assert 0.1 <= side / 64 <= 0.81
 
 
 def test_gridmix_classifies_each_cell():
-    mix, classes = GridMix(num_classes=3, p=1, grid=4), torch.arange(3)
-    details = mix.details((classes.float().view(3, 1, 1, 1).expand(3, 3, 32, 32), classes))
-    cells = mix.cell_classes(classes, details.masks, details.partners)
-    assert torch.equal(cells.float(), F.avg_pool2d(details.images[:, 0], 8))
-    uniform = torch.zeros(3, 3), torch.zeros(3, 3, 4, 4)
-    assert mix.loss(uniform, details.targets, cells) == pytest.approx(
-        1.15 * torch.tensor(3.0).log()
-    )
+    model, classes = tiny_network(), torch.arange(3)
+    images = classes.float().view(3, 1, 1, 1).expand(3, 3, 32, 32)
+    loss, logits, details = GridMix(model, p=1, grid=4).run((images, classes))
+    shown = F.avg_pool2d(details.images[:, 0], 8).long()
+    cells = model[-1](model[:9](details.images).movedim(1, -1)).movedim(-1, 1)
+    expected = F.cross_entropy(logits, details.targets) + 0.15 * F.cross_entropy(cells, shown)
+    torch.testing.assert_close(loss, expected)
+
+
+def test_a_loss_by_cell_is_refused_for_a_method_without_masks(capsys):
+    with pytest.raises(SystemExit):
+        parse_options(f"{QUICK} --mix mixup --loss cell".split())
+    assert "leave out --loss cell" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -110,9 +117,9 @@ def test_each_preset_trains_from_its_cache(home, dataset, capsys):
 @pytest.mark.parametrize(
     "method",
     [
-        *METHODS[1:],
+        *list(METHODS)[1:],
         *(f"occamix {option}" for option in ("--live", "--attention true-class", "--amp")),
-        "occamix --bfloat16 --channels-last --fast --shift",
+        "occamix --bfloat16 --channels-last --fast --shift --loss cell",
     ],
 )
 def test_each_method_changes_what_the_model_sees(home, method, monkeypatch):
@@ -123,7 +130,7 @@ def test_each_method_changes_what_the_model_sees(home, method, monkeypatch):
         name = name.replace("resnet50", "test_resnet")
         model = make(name, *arguments, pretrained=False, **options)
         stem = next(m for m in model.modules() if isinstance(m, torch.nn.Conv2d))
-        stem.register_forward_pre_hook(lambda m, x: seen.append(x[0]) if m.training else None)
+        stem.register_forward_pre_hook(lambda m, x: seen.append(x[0].cpu()) if m.training else None)
         return model
 
     def watched_batch(run, batch):
@@ -132,8 +139,7 @@ def test_each_method_changes_what_the_model_sees(home, method, monkeypatch):
 
     monkeypatch.setattr(train, "make_model", watched_model)
     monkeypatch.setattr(train.Run, "_to_device", watched_batch)
-    model = "test_resnet" if method == "gridmix" else "small"
-    trained(f"{QUICK} --epochs 1 --p 1 --mix {method} --model {model} --q-range 15 30 --top-n 3")
+    trained(f"{QUICK} --epochs 1 --p 1 --mix {method} --q-range 15 30 --top-n 3")
     assert any((a != b).float().mean() > 0.01 for a, b in zip(seen[-2:], loaded, strict=False))
     assert not ("--live" in method and list(home.glob("*.h5")))
 
@@ -188,15 +194,16 @@ def test_the_papers_settings_and_overrides():
 
 
 def test_a_resumed_run_equals_one_that_was_never_stopped(home):
-    trained(f"{QUICK} --epochs 2 --output straight")
-    trained(f"{QUICK} --epochs 1 --output resumed")
-    assert len(trained(f"{QUICK} --epochs 2 --output resumed")[1]) == 2
+    quick = f"{QUICK} --fast --p 1 --device cpu"  # a GPU's sums differ from run to run
+    trained(f"{quick} --epochs 2 --output straight")
+    trained(f"{quick} --epochs 1 --output resumed")
+    assert len(trained(f"{quick} --epochs 2 --output resumed")[1]) == 2
     first, second = (
         torch.load(f"{name}/checkpoint.pt")["model"] for name in ("straight", "resumed")
     )
     assert all(map(torch.equal, first.values(), second.values()))
     with pytest.raises(SystemExit, match="another lr"):
-        trained(f"{QUICK} --epochs 3 --output resumed --lr 1")
+        trained(f"{quick} --epochs 3 --output resumed --lr 1")
 
 
 def test_torchrun(home):

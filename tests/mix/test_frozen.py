@@ -19,7 +19,7 @@ def test_the_model_is_left_as_it_was(batch):
     model[1].eval()
     state, modes = copy.deepcopy(model.state_dict()), [m.training for m in model.modules()]
     mix = OcCaMix(model, top_n=3, p=1)
-    assert not any(part.requires_grad for part in mix.details(batch))
+    assert not any(part.requires_grad for part in mix.details(batch)[:6])
     with pytest.raises(RuntimeError):
         mix(batch._replace(images=batch.images[:, :2]))
     assert all(torch.equal(value, state[name]) for name, value in model.state_dict().items())

@@ -170,7 +170,7 @@ def test_a_nan_outside_the_mask_stays_in_its_image():
 def test_the_selection_used_off_the_cpu_gives_the_same_masks(batch, monkeypatch, overlap):
     attention, labels = torch.rand(5, 7, 7), batch.superpixels * 500 - 500
     expected = functional.select_superpixels(attention, labels, 9, overlap=overlap)
-    monkeypatch.setattr("occamix_cache.mix.functional.can_read", lambda _: False)
+    monkeypatch.setattr("occamix_cache.mix.devices.can_read", lambda _: False)
     assert torch.equal(
         functional.select_superpixels(attention, labels, 9, overlap=overlap), expected
     )
@@ -179,7 +179,7 @@ def test_the_selection_used_off_the_cpu_gives_the_same_masks(batch, monkeypatch,
 def test_the_fill_used_off_the_cpu_is_the_same(batch, monkeypatch):
     mix, batch = SuperpixelGridMean(top_n=999, p=1), (*batch[:2], batch.superpixels * 500 - 500)
     expected = mix.details(batch)
-    monkeypatch.setattr("occamix_cache.mix.functional.can_read", lambda _: False)
+    monkeypatch.setattr("occamix_cache.mix.devices.can_read", lambda _: False)
     torch.testing.assert_close(mix.details(batch)[:3], expected[:3])
 
 
@@ -247,17 +247,19 @@ def test_smoothing_soft_targets_and_given_partners(batch):
     assert torch.equal(soft.targets, plain.targets) and plain.partners.tolist() == partners
 
 
-def test_pasted_is_counted_in_integers():
-    images, labels = torch.rand(2, 3, 448, 448).half(), torch.ones(2, 448, 448, dtype=torch.int16)
-    mix = OcCaMix(None, top_n=1, p=1, num_classes=2, attention=lambda x: x[:, 0, :2, :2])
+def test_pasted_is_exact_for_large_images_in_half_precision():
+    images, labels = torch.rand(2, 3, 448, 448).half(), torch.zeros(2, 448, 448, dtype=torch.int16)
+    labels[:, :223, :447] = 1
+    mix = OcCaMix(None, top_n=1, p=1, num_classes=2, attention=lambda x: x[:, 0, :1, :2])
     details = mix.details(Batch(images, torch.arange(2), labels, torch.ones(2)))
-    assert (details.pasted.tolist(), details.images.dtype) == ([1, 1], torch.float16)
+    assert details.pasted.tolist() == pytest.approx([223 * 447 / 448**2] * 2, abs=1e-7)
+    assert details.images.dtype == torch.float16
 
 
 def test_gridmix_takes_n_whole_superpixels_evenly_and_never_padding(batch):
     labels = (
         torch.tensor([0, 2, 5, 6, 9])
-        .repeat_interleave(torch.tensor([14, 2, 8, 16, 24]))
+        .repeat_interleave(torch.tensor([18, 2, 8, 12, 24]))
         .expand(5, 64, 64)
     )
     times = torch.zeros(10)
@@ -321,7 +323,11 @@ def test_attention_from_the_true_class(batch):
         ({"overlap": "most"}, None, "'share'"),
         ({"features": "layer9"}, None, "a layer of the model"),
         ({"attention": tiny_network()}, None, "ModelAttention"),
-        ({}, lambda b: b[:2], "SuperpixelDataset"),
+        ({}, lambda b: b.images, "as a tuple"),
+        ({}, lambda b: (b.images.movedim(1, -1), b.targets), "permute"),
+        ({}, lambda b: (*b[:2], b.q), r"only \(images, targets\)"),
+        ({}, lambda b: (*b[:2], b.superpixels - 2), "clamp"),
+        ({"q_range": (9, 3)}, None, "lowest value first"),
         ({}, lambda b: {"pixel_values": b.images}, r"found \['pixel_values'\]"),
         ({}, lambda b: b._replace(targets=("cat", "dog")), "targets .* tuple of str"),
         ({}, lambda b: b._replace(targets=b.targets + 1), "from 0 to 2"),
