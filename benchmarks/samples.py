@@ -12,10 +12,10 @@ from timeit import timeit
 import numpy as np
 import timm
 import torch
-from common import canvases, each, header, row, run_sections, side_by_side, summary
+from common import each, header, row, run_sections, side_by_side, summary
 from PIL import Image
 from pipelines import home_made
-from recipes import MEAN, STD, transform_for
+from recipes import transform_for
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms as T
 from torchvision.transforms import v2
@@ -23,7 +23,6 @@ from torchvision.transforms import v2
 import occamix_cache as oc
 from occamix_cache.adapters.protocols import MapDataset, Transform
 from occamix_cache.adapters.samples import spread
-from occamix_cache.follow.floats import _normalize, _to_tensor
 
 ROUNDS = 25
 COLUMNS = "Plain, µs", "Cached", "Live", "Cached, with no workers", "From the cache"
@@ -169,21 +168,7 @@ def large(root: Path, scratch: Path) -> None:
         measure("12 megapixels", photos, transform, cache_for(photos, scratch))
 
 
-def floats(root: Path, scratch: Path) -> None:
-    """What the stand-ins for `ToTensor` and `Normalize` take off a wrapped sample."""
-    header("Side", "torchvision, µs", "Ours, µs")
-    steps = T.Compose([T.ToTensor(), T.Normalize(MEAN, STD)])
-    for side in 32, 224:
-        views = [Image.fromarray(canvas) for canvas in canvases(root, 40, side)]
-        jobs = {
-            "theirs": each(steps, views),
-            "ours": each(lambda view: _normalize(_to_tensor(view), MEAN, STD), views),
-        }
-        times = side_by_side(jobs, ROUNDS).values()
-        row(side, *(summary(1e6 * seconds / len(views)) for seconds in times))
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    sections = presets, libraries, users, large, floats
+    sections = presets, libraries, users, large
     run_sections(__doc__, {section.__name__: section for section in sections})

@@ -4,7 +4,10 @@ An image's fingerprint and its maps both depend on `to_rgb(image)` alone. So a c
 file is decoded or scaled can cause a miss, but never a wrong map.
 """
 
-from typing import TYPE_CHECKING, TypeAlias
+import os
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
 import xxhash
@@ -12,6 +15,7 @@ from PIL import Image
 
 from .errors import OcCaMixError
 from .limits import MAX_SOURCE_PIXELS
+from .options import option
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -23,16 +27,40 @@ _CHANNELS = (1, 3, 4)
 _LARGE, _STRIP = 1_000_000, 60_000  # pixels
 
 
+def is_tensor(value: object) -> "TypeGuard[Tensor]":
+    """Judged without importing torch."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_image(value: object) -> TypeGuard[ImageLike]:
+    if isinstance(value, Image.Image):
+        return 0 not in value.size
+    shape = _shape(value) if isinstance(value, np.ndarray) or is_tensor(value) else ()
+    return len(shape) in (2, 3) and 0 not in shape
+
+
+def _shape(value: object) -> tuple[int, ...]:
+    if not hasattr(type(value), "__array__"):
+        return ()
+    return getattr(_plain(value) if is_tensor(value) else value, "shape", ())
+
+
+def _plain(tensor: "Tensor") -> "Tensor":
+    """Every method of a subclass such as `tv_tensors.Image` takes a slow detour through Python."""
+    kind = sys.modules["torch"].Tensor
+    return tensor if type(tensor) is kind else tensor.as_subclass(kind)
+
+
 def is_channels_last(image: "np.ndarray | Tensor") -> bool:
     """Whether an image is `(H, W, C)`.
 
     Arrays are and tensors are not, unless only the other end has 1, 3 or 4 entries.
     """
-    shape = image.shape
+    shape = _shape(image)
     if len(shape) != 3:
         return False
     first, last = shape[0] in _CHANNELS, shape[2] in _CHANNELS
-    return isinstance(image, np.ndarray) if first == last else last
+    return not is_tensor(image) if first == last else last
 
 
 def size_of(image: ImageLike) -> tuple[int, int]:
@@ -40,10 +68,23 @@ def size_of(image: ImageLike) -> tuple[int, int]:
     if isinstance(image, Image.Image):
         width, height = image.size
         return height, width
-    shape: tuple[int, ...] = getattr(image, "shape", ())
+    shape = _shape(image)
     if len(shape) not in (2, 3):
-        raise _not_an_image(image)
+        raise not_an_image(image)
     return (shape[0], shape[1]) if is_channels_last(image) else (shape[-2], shape[-1])
+
+
+def as_planes(image: ImageLike) -> np.ndarray:
+    """An image's own values as `(C, H, W)`, sharing its memory where NumPy can."""
+    if is_tensor(image):
+        image = _plain(image)
+        is_short_float = image.is_floating_point() and image.element_size() < 4
+        array = (image.float() if is_short_float else image).numpy(force=True)  # no bfloat16
+    else:
+        array = image = np.asarray(image)
+    if array.ndim == 2:
+        return array[None]
+    return array.transpose(2, 0, 1) if is_channels_last(image) else array
 
 
 def to_rgb(image: ImageLike) -> Image.Image:
@@ -107,43 +148,47 @@ def to_bytes(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
     return np.rint(np.minimum(np.fmax(scaled, 0), 255)).astype(np.uint8)
 
 
-def check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_SOURCE_PIXELS:
-        raise ValueError(
-            f"it is {image.width}x{image.height}, past the limit of {MAX_SOURCE_PIXELS:,} pixels"
-        )
+def check_size(image: ImageLike) -> None:
+    height, width = size_of(image)
+    if height * width > MAX_SOURCE_PIXELS:
+        raise ValueError(f"it is {width}x{height}, past the limit of {MAX_SOURCE_PIXELS:,} pixels")
 
 
 def _to_array(image: ImageLike) -> np.ndarray:
     """Contiguous `(H, W)` or `(H, W, 3)` bytes."""
-    if isinstance(image, np.ndarray | Image.Image):
-        array = image = np.asarray(image)
-    elif hasattr(image, "detach"):
-        tensor = image.detach().cpu()
-        is_short_float = tensor.is_floating_point() and tensor.element_size() < 4
-        array = (tensor.float() if is_short_float else tensor).numpy()  # NumPy has no bfloat16
-    elif hasattr(image, "__array__"):
-        array = image = np.asarray(image)
-    else:
-        raise _not_an_image(image)
-    if array.ndim == 3:
-        if not is_channels_last(image):
-            array = array.transpose(1, 2, 0)
-        if array.shape[2] not in _CHANNELS:
-            raise _not_an_image(image)
-        array = array[..., 0] if array.shape[2] == 1 else array[..., :3]
-    if array.ndim not in (2, 3) or array.dtype.kind not in "buif" or not array.size:
-        raise _not_an_image(image)
+    if 0 in size_of(image):
+        raise not_an_image(image)
+    planes = as_planes(image)
+    if len(planes) not in _CHANNELS or planes.dtype.kind not in "buif":
+        raise not_an_image(image)
+    array = planes[0] if len(planes) == 1 else planes[:3].transpose(1, 2, 0)
     if array.dtype != np.uint8:
         array = to_bytes(array, finite_range(array))
     return np.ascontiguousarray(array)
 
 
-def _not_an_image(found: object) -> OcCaMixError:
-    shape = getattr(found, "shape", None)
-    what = type(found).__name__ + ("" if shape is None else f" of shape {tuple(shape)}")
+def not_an_image(found: object) -> OcCaMixError:
+    """The refusal of what a dataset or a transform gave, with advice for that kind of thing."""
+    shape = tuple(getattr(found, "shape", ()))
+    what = type(found).__name__ + (f" of shape {shape}" if shape else "")
+    if isinstance(found, Mapping) and "pixel_values" in found:
+        advice = (
+            "Take the image out of a processor's result, with a step such as "
+            "lambda image: processor(image, return_tensors='pt')['pixel_values'][0]."
+        )
+    elif isinstance(found, Mapping) and not {"bytes", "path"} & found.keys():
+        advice = "Take the image out of it, with a step such as lambda result: result['image']."
+    elif isinstance(found, Mapping | str | bytes | os.PathLike):
+        advice = "Have the dataset decode it, for example with PIL.Image.open."
+    elif shape[:1] == (1,) and len(shape) == 4:
+        advice = "Drop its first axis, with a step such as lambda images: images[0]."
+    elif len(shape) == 4 or (isinstance(found, tuple | list) and any(map(is_image, found))):
+        advice = "For several views of an image, call a SuperpixelTransform once for each."
+    elif shape:
+        advice = "Give it the shape (H, W) or (H, W, 3), of numbers."
+    else:
+        advice = f"If another field of the row is the image, name it with {option('columns')}."
     return OcCaMixError(
         "Expected one image, as a Pillow image or a numeric array or tensor with 1, 3 or 4 "
-        f"channels, but found {what}. For several views of an image, call a SuperpixelTransform "
-        "once for each."
+        f"channels, but found {what}. {advice}"
     )

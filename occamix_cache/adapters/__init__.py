@@ -1,1 +1,1 @@
-"""One way to read anybody's dataset, without running its transform."""
+"""One way to read anybody's dataset, and leave it as it was."""

@@ -1,9 +1,9 @@
 """The types at the boundary with a user's dataset."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
-Transform: TypeAlias = Callable[..., Any]  # takes an image, by position or as `image=`
+from ..follow.steps import Transform as Transform
+
 Column: TypeAlias = str | int
 Columns: TypeAlias = tuple[Column, Column | None]  # a row's image, and its target if it has one
 

@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Number
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from .. import options
 from ..errors import OcCaMixError
+from ..pixels import ImageLike, as_planes, is_image
 from ..text import first_few
-from .deferred import DeferredImage
 from .protocols import Column, Columns
 
 NO_TARGET = -1
@@ -40,22 +42,22 @@ class RowReader:
         self.columns, self.strict = columns, strict
         self._chosen: dict[tuple[Column, ...], Columns] = {}
 
-    def __call__(self, row: object) -> tuple[object, object]:
-        fields: tuple[Column, ...]
-        if isinstance(row, tuple | list):
-            if len(row) == 2 and self.columns is None and not hasattr(row, "_fields"):
-                return row[0], row[1]
-            if hasattr(row, "_asdict") and self._names_fields(row):
-                return self(row._asdict())
-            fields = tuple(range(len(row)))
-        elif isinstance(row, Mapping):
-            fields = tuple(row)
-        else:
-            return self((row,))
+    def __call__(self, row: Any) -> tuple[ImageLike, object]:
+        if hasattr(row, "_asdict") and self._names_fields(row):
+            row = row._asdict()
+        elif not isinstance(row, tuple | list | Mapping):
+            row = (row,)
+        fields = tuple(row if isinstance(row, Mapping) else range(len(row)))
+        image, column = self.columns_of(fields)
+        target = NO_TARGET if column is None else row[column]
+        if self.strict and type(target) is not int:
+            target = training_target(target)
+        return row[image], target
+
+    def columns_of(self, fields: tuple[Column, ...]) -> Columns:
         if fields not in self._chosen:
             self._chosen[fields] = self._choose(fields)
-        image, target = self._chosen[fields]
-        return row[image], NO_TARGET if target is None else row[target]  # type: ignore[index]
+        return self._chosen[fields]
 
     def _names_fields(self, row: Sequence[object]) -> bool:
         """Whether a named tuple is to be read by its names, and not by position."""
@@ -68,27 +70,20 @@ class RowReader:
         if self.columns:
             if any(column not in (*fields, None) for column in self.columns):
                 raise OcCaMixError(
-                    f"Expected columns={self.columns!r} to be fields of each row, but found a row "
-                    f"with {found}."
+                    f"Expected {_option(*self.columns)} to name fields of each row, but found a "
+                    f"row with {found}. Name two of those."
                 )
             return self.columns
-        if "pixel_values" in fields and ("image" in fields or "img" in fields):
-            raise OcCaMixError(
-                "The dataset adds pixel_values with a transform of its own. Pass "
-                "dataset.with_format(None), and give the steps to SuperpixelDataset as "
-                "transform=. Or call a SuperpixelTransform inside with_transform."
-            )
         images = [field for field in fields if field in (0, *_IMAGE_NAMES) or len(fields) == 1]
         others = [field for field in fields if field not in images]
         targets = [field for field in others if field in _TARGET_NAMES or fields == (0, 1)]
         if len(images) != 1 or (self.strict and others and len(targets) != 1):
-            image = images[0] if images else "IMAGE"
-            target = "TARGET" if isinstance(image, str) else 1
+            image = "pixel_values" if "pixel_values" in images else (*images, "IMAGE")[0]
+            target = (*targets, "TARGET" if isinstance(image, str) else 1)[0]
             raise OcCaMixError(
-                f"Expected rows of an image and a label, but found the fields {found}. Say which "
-                f"is which, as in columns={(image, target)!r}, or columns={(image, None)!r} if "
-                "there is no label. To keep other fields, call a SuperpixelTransform in the "
-                "dataset."
+                f"Expected rows of one image and one label, but found the fields {found}. Say "
+                f"which they are, as in {_option(image, target)}, or {_option(image, None)} if "
+                "there is no label."
             )
         columns = images[0], targets[0] if len(targets) == 1 else None
         if self.strict and (dropped := [field for field in others if field not in targets]):
@@ -102,14 +97,24 @@ class RowReader:
         return columns
 
 
+def _option(image: Column, target: Column | None) -> str:
+    if not options.as_flags:
+        return options.option("columns", (image, target))
+    return options.option("columns", image if target is None else f"{image},{target}")
+
+
 def training_target(target: object) -> object:
     """A target as it is collated. One that would have to move with the image is refused."""
     if _is_spatial(target):
-        kind = "a second view" if isinstance(target, DeferredImage) else type(target).__name__
+        advice = (
+            "To mix label masks too, leave the dataset unwrapped, and for each batch call "
+            "mix.details((images, labels)).paste(masks)."
+        )
+        if is_image(target) and len(as_planes(target)) == 3:
+            advice = "For two views, call a SuperpixelTransform for each, in the dataset."
         raise OcCaMixError(
-            f"Expected a label as each row's target, but found {kind}. Masks, boxes and other "
-            "images would not move with the view. Name a label with columns=, or call a "
-            "SuperpixelTransform in the dataset and move them yourself."
+            f"Expected a label as each row's target, but found {type(target).__name__}, which "
+            f"would not move with the view. Name a label, or None, with columns=. {advice}"
         )
     if isinstance(target, list | tuple) and all(isinstance(part, Number) for part in target):
         # torch would collate lists as (classes, B). A list of one may be a class number.
@@ -130,7 +135,7 @@ def class_number(target: object) -> int:
 
 
 def _is_spatial(target: object) -> bool:
-    if isinstance(target, DeferredImage | Image.Image):
+    if isinstance(target, Image.Image):
         return True
     if isinstance(target, Mapping):
         return any(map(_is_spatial, target.values()))

@@ -3,75 +3,86 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
 from PIL import Image
 
 from ..errors import OcCaMixError, UnreadableImageError
+from ..follow.run import Follower, own_transforms
 from ..pixels import ImageLike, check_size, to_rgb
 from ..readers.base import Photos
 from ..readers.base import spread as spread
 from ..source import Source
 from ..text import first_few, printable
-from .deferred import DeferredImage, defer_transforms
+from .isolation import private_copy, seeded, with_transform
 from .protocols import Columns, MapDataset, Transform
-from .rows import RowReader, checked_columns, class_number, training_target
+from .rows import RowReader, checked_columns, class_number
 
 if TYPE_CHECKING:
     from torchvision.datasets import DatasetFolder
 
 
-class Samples:
-    """Yields `(image, target, the transforms that the dataset would have run)`.
+_LIBRARIES = ("builtins", "occamix_cache.readers.", "torchvision.datasets.")
 
-    It reads the dataset live, so a transform or a subset that is changed later takes effect.
-    Indexing is for training, and refuses a row whose target is in doubt or is a mask. `decode` is
-    for building, and needs only the image.
+
+class Samples:
+    """A dataset's rows, for training and for building.
+
+    Training reads the dataset itself, as a loader would. Everything else reads a private copy, so
+    that no file is opened in the user's object and no row is remembered there.
     """
 
     def __init__(self, dataset: MapDataset, columns: Columns | None = None) -> None:
         _check_is_map_style(dataset)
         self.dataset, self.columns = dataset, checked_columns(columns)
-        self._rows = defer_transforms(dataset)
         self._for_training = RowReader(self.columns, strict=True)
         self._for_building = RowReader(self.columns, strict=False)
+        self._is_library = _is_library(dataset)
+        self._reads = 0
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_rows": None}
+        return {name: value for name, value in vars(self).items() if name not in ("_copy", "_bare")}
 
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(state)
-        self._rows = defer_transforms(self.dataset)
+    @cached_property
+    def _copy(self) -> MapDataset:
+        return private_copy(self.dataset)
+
+    @cached_property
+    def _bare(self) -> MapDataset:
+        return with_transform(self.dataset, None)
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, index: int) -> tuple[ImageLike, object, tuple[Transform, ...]]:
-        image, target = self._for_training(self._rows[index])
-        if type(target) is not int:
-            target = training_target(target)
-        if type(image) is DeferredImage:
-            return image.image, target, image.transforms  # type: ignore[return-value]
-        return image, target, ()  # type: ignore[return-value]
+    def training_row(self, index: int, follower: Follower) -> tuple[ImageLike, object]:
+        """The dataset's own image and target. A target in doubt, or a mask, is refused."""
+        inner = self._layers()[-1]
+        if self._is_library and not (own_transforms(inner) or hasattr(inner, "datasets")):
+            return self._for_training(self.dataset[index])  # there is nothing to follow
+        return self._for_training(follower.read_row(self.dataset, index))
 
-    def check_rows(self) -> None:
-        """Refuse or warn of the first row now, and not in each of a loader's workers."""
-        with contextlib.suppress(UnreadableImageError, OSError):
-            self[0]
+    def read(
+        self, index: int, *, strict: bool = False
+    ) -> tuple[ImageLike, object, tuple[Transform, ...]]:
+        """A row's image before any transform, its target or -1, and the transforms that ran.
 
-    def read(self, index: int) -> tuple[ImageLike, object, tuple[Transform, ...]]:
-        """As indexing does, for any row that has an image. The target may be -1."""
-        image, target = self._for_building(self._rows[index])
-        if isinstance(image, DeferredImage):
-            return cast(ImageLike, image.image), target, image.transforms
-        return cast(ImageLike, image), target, ()
+        `strict` refuses the rows that training would.
+        """
+        follower = Follower()
+        self._reads += 1
+        with seeded(self._reads):
+            row = follower.read_row(self._copy, index)
+        image, target = (self._for_training if strict else self._for_building)(row)
+        return follower.source_of(image), target, tuple(follower.transforms)
 
     def decode(self, index: int) -> tuple[Image.Image, int]:
         """An image in RGB with its class number or -1, or `UnreadableImageError`."""
         try:
-            image, target, _ = self.read(index)
+            row = self._for_building(self._bare[index]) if self._is_library else self.read(index)
+            image, target = row[:2]
+            check_size(image)
             if isinstance(image, Image.Image):
-                check_size(image)
                 image.load()
         except OcCaMixError:
             raise
@@ -100,7 +111,11 @@ class Samples:
 
     @property
     def classes(self) -> list[str]:
-        names = getattr(self._layers()[-1], "classes", None)
+        dataset = self._layers()[-1]
+        names = getattr(dataset, "classes", None)
+        if isinstance(features := getattr(dataset, "features", None), Mapping):  # Hugging Face's
+            target = self._for_building.columns_of(tuple(features))[1]
+            names = getattr(features.get(target), "names", names)
         return [str(name) for name in names] if hasattr(names, "__iter__") else []  # type: ignore[union-attr]
 
     @property
@@ -136,8 +151,9 @@ def _check_is_map_style(dataset: MapDataset) -> None:
     if is_stream or not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")):
         raise OcCaMixError(
             f"Expected a map-style dataset, with len() and indexing, but found {kind.__name__}. "
-            "Build the cache from a map-style copy of a stream's images, and train by mapping a "
-            "SuperpixelTransform over the stream."
+            "Build the cache from a map-style dataset of the same files, such as "
+            "open_dataset('shards', root), and train by mapping a SuperpixelTransform over the "
+            "stream."
         )
     if isinstance(dataset, Mapping) and dataset and 0 not in dataset:
         raise OcCaMixError(
@@ -145,6 +161,19 @@ def _check_is_map_style(dataset: MapDataset) -> None:
         )
     if not len(dataset):
         raise OcCaMixError("Expected a dataset with images in it, but found an empty one.")
+
+
+def _is_library(dataset: MapDataset) -> bool:
+    """Whether rows come from code that is known to do no more than read an image and transform it.
+
+    Such a dataset gives the same images with its transform taken away, and far more quickly.
+    """
+    module = getattr(type(dataset).__getitem__, "__module__", "builtins")
+    if module == "torch.utils.data.dataset":
+        state = vars(dataset)
+        parts = [state["dataset"]] if "indices" in state else state.get("datasets")
+        return isinstance(parts, list) and all(map(_is_library, parts))
+    return module.startswith(_LIBRARIES)
 
 
 def _as_image_folder(dataset: MapDataset) -> "DatasetFolder | None":

@@ -1,14 +1,17 @@
 """The wrapper that gives each view of a dataset its superpixels."""
 
 import contextlib
+import copy
 from collections.abc import Iterable
 from typing import Any, Literal
 
 from torch.utils.data import Dataset
 
+from ..adapters.isolation import with_transform
 from ..adapters.protocols import Columns, MapDataset, Transform
 from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
+from ..follow.run import Follower
 from ..store.reader import CacheLike, CacheReader
 from .batch import Sample
 from .transform import SuperpixelTransform
@@ -24,8 +27,8 @@ class SuperpixelDataset(Dataset[Sample]):
     0 for padding. The dataset's own attributes, such as `targets`, can be read and set here.
 
     Args:
-        dataset: Any map-style dataset. Its own `transform` is followed, and later changes to it
-            take effect.
+        dataset: Any map-style dataset. It is indexed as a loader would index it, and the
+            transform that it runs is followed.
         cache: A `SuperpixelCache` or its path. None segments every view live.
         transform: Runs after the dataset's own, if that is a different one.
         columns: The keys or positions of a row's image and target, such as `("img", "species")`.
@@ -64,37 +67,33 @@ class SuperpixelDataset(Dataset[Sample]):
         on_miss: Literal["segment", "error"] = "segment",
         colour_only: Iterable[object] = (),
     ) -> None:
-        self._samples = Samples(dataset, columns)
-        if transform is not None and transform is self._own_transform():
-            with contextlib.suppress(UnreadableImageError, OSError):
-                if transform in self._samples.read(0)[2]:
-                    transform = None  # so that it goes when the dataset's is changed
+        self._dataset, self._samples = dataset, Samples(dataset, columns)
+        probe = copy.copy(self._samples)  # whose private copy of the dataset is soon dropped
+        with contextlib.suppress(UnreadableImageError, OSError):
+            # A bad row is refused or warned of now, and not in each of a loader's workers.
+            own = probe.read(0, strict=True)[2]
+            if own and transform is self._own_transform():
+                transform = None  # so that it goes when the dataset's is changed
         self._core = SuperpixelTransform(
             transform, cache, q_range=q_range, on_miss=on_miss, colour_only=colour_only
         )
-        self._replaces_own = False
-        self._samples.check_rows()
         if self._core.cache is not None:
-            _check_is_for(self._samples, self._core.cache)
+            _check_is_for(probe, self._core.cache)
 
     def __len__(self) -> int:
         return len(self._samples)
 
     def __getitem__(self, index: int) -> Sample:
-        image, target, transforms = self._samples[index]
-        given = self._core.transform
-        if self._replaces_own:
-            transforms = transforms[:-1]
-        if given is not None and given not in transforms:
-            transforms += (given,)
-        view, superpixels, q = self._core._apply(
-            transforms, image, lambda: f"Image {self._samples.key(int(index))!r}"
+        follower = Follower(self._core.colour_only)
+        image, target = self._samples.training_row(index, follower)
+        view, superpixels, q = self._core._serve(
+            follower, image, lambda: f"Image {self._samples.key(int(index))!r}"
         )
         return Sample(view, target, superpixels, q)
 
     @property
     def dataset(self) -> MapDataset:
-        return self._samples.dataset
+        return self._dataset
 
     @property
     def classes(self) -> list[str]:
@@ -102,21 +101,25 @@ class SuperpixelDataset(Dataset[Sample]):
 
     @property
     def transform(self) -> Transform | None:
-        given = self._core.transform
-        return self._own_transform() if given is None and not self._replaces_own else given
+        return self._own_transform() if self._core.transform is None else self._core.transform
 
     @transform.setter
     def transform(self, transform: Transform | None) -> None:
-        # The dataset is left as it is, since another split may share it.
-        self._replaces_own |= self._core.transform is None
+        if self._core.transform is None:
+            # The dataset itself is left as it is, since another split may share it.
+            dataset = with_transform(self._dataset, _unchanged if transform is None else transform)
+            if dataset is not self._dataset:
+                self._samples = Samples(dataset, self._samples.columns)
+                return
         self._core.transform = transform
 
     def _own_transform(self) -> Transform | None:
         """The dataset's `transform`, looked for through any `Subset`s."""
-        dataset: object = self.dataset
+        dataset: object = self._samples.dataset
         while not hasattr(dataset, "transform") and hasattr(dataset, "dataset"):
             dataset = dataset.dataset
-        return getattr(dataset, "transform", None)
+        transform = getattr(dataset, "transform", None)
+        return transform if callable(transform) and transform is not _unchanged else None
 
     def __getattr__(self, name: str) -> Any:
         # Not `__getitems__`, with which a loader would go round the wrapper.
@@ -130,10 +133,15 @@ class SuperpixelDataset(Dataset[Sample]):
         elif name.startswith("_") or hasattr(type(self), name) or not self._passes_on(name):
             super().__setattr__(name, value)
         else:
-            setattr(self.dataset, name, value)
+            for dataset in self._dataset, self._samples.dataset:  # its copy, if it has one
+                setattr(dataset, name, value)
 
     def _passes_on(self, name: str) -> bool:
         return "_samples" in vars(self) and name not in vars(self) and hasattr(self.dataset, name)
+
+
+def _unchanged(image: object) -> object:
+    return image
 
 
 def _check_is_for(samples: Samples, cache: CacheReader) -> None:
@@ -149,8 +157,8 @@ def _check_is_for(samples: Samples, cache: CacheReader) -> None:
     sentences = (
         f"{cache.path} was made for other images: none of {tried} taken from across this dataset "
         f"is in it. It holds {len(cache):,} images of {built}. The likely causes are another split "
-        "or dataset, a resize or augmentation inside the dataset's __getitem__ (use "
-        "SuperpixelTransform there), files saved again since, or a loader that treats EXIF "
+        "or dataset, a resize that the dataset does before its transform, "
+        "files saved again since, or a loader that treats EXIF "
         "rotation differently.",
         cache.decoder_note(),
         "Build a cache of this very dataset with build_cache(dataset, path).",

@@ -5,12 +5,14 @@ import time
 import warnings
 import zlib
 
+import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
 from ..errors import CacheMissWarning
 
 _SLOTS = 1024
+_TIME_TO_SIGN = 0.02  # seconds
 _MISSES, _HITS, _WARNED = range(3)
 
 
@@ -25,15 +27,19 @@ class Tally:
 
     def __setstate__(self, shared: torch.Tensor) -> None:
         self._shared = shared.share_memory_()
-        self._table = shared.numpy().data
+
+    @property
+    def _table(self) -> np.ndarray:
+        """Made afresh, since torch moves the memory when its sharing strategy changes."""
+        return self._shared.numpy()
 
     @property
     def hits(self) -> int:
-        return int(self._shared[_HITS].sum())
+        return int(self._table[_HITS].sum())
 
     @property
     def misses(self) -> int:
-        return int(self._shared[_MISSES].sum())
+        return int(self._table[_MISSES].sum())
 
     def count(self, *, hit: bool) -> None:
         """Each worker has a slot of its own, so no lock is needed."""
@@ -41,10 +47,12 @@ class Tally:
         self._table[_HITS if hit else _MISSES, (worker.id + 1) % _SLOTS if worker else 0] += 1
 
     def warn_once(self, cause: str, message: str) -> None:
-        """Warn once across workers: the last process id written wins."""
+        """Warn, unless some process has warned of this cause."""
         slot = _WARNED, zlib.crc32(cause.encode()) % _SLOTS
         if not self._table[slot]:
+            # Workers often meet a cause together. Each signs the slot and waits for the others to
+            # sign, and the one whose process id is left there gives the warning.
             self._table[slot] = os.getpid()
-            time.sleep(0.02)
+            time.sleep(_TIME_TO_SIGN)
             if self._table[slot] == os.getpid():
                 warnings.warn(message, CacheMissWarning, stacklevel=3)

@@ -4,15 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-import numpy as np
 import torch
-from PIL import Image
 
 from ..adapters.protocols import Transform
 from ..errors import CacheMissError, OcCaMixError
-from ..follow import albumentations
-from ..follow.recorder import CHANGED
-from ..follow.run import follow
+from ..follow import lookup  # noqa: F401  (loaded now, so that forked workers need not)
+from ..follow.recorder import CHANGED, RESIZED
+from ..follow.run import Follower
 from ..follow.steps import suspects
 from ..pixels import ImageLike, size_of
 from ..store.reader import CacheLike, CacheReader, as_cache
@@ -115,19 +113,17 @@ class SuperpixelTransform:
             What the transform gives; its `(H, W)` int16 superpixels, numbered from 1 with 0 for
             padding; and the q that was drawn.
         """
-        transforms = () if self.transform is None else (self.transform,)
-        return self._apply(transforms, image, lambda: "An image")
+        return self._serve(Follower(self.colour_only), image, lambda: "An image")
 
-    def _apply(
-        self, transforms: Sequence[Transform], image: ImageLike, name: Callable[[], str]
+    def _serve(
+        self, follower: Follower, image: ImageLike, name: Callable[[], str]
     ) -> tuple[ImageLike, torch.Tensor, int]:
-        cache = self.cache
-        takes_array = transforms and albumentations.is_pipeline(transforms[0])
-        if takes_array and isinstance(image, Image.Image) and image.mode == "RGB":
-            image = np.array(image)  # once, for both the fingerprint and the pipeline
-        row = None if cache is None else cache.find(image)  # before a step works in place
-        size = size_of(image)
-        followed = follow(transforms, image, self.colour_only)
+        """Run the transform on `image`, unless the dataset that `follower` has read ran it."""
+        cache, given = self.cache, self.transform
+        transforms = [] if given is None or given in follower.transforms else [given]
+        followed = follower.finish(image, transforms)
+        source = follower.source_of(image)
+        row, size = None if cache is None else cache.find(source), size_of(source)
         # Drawn last, so that the transform meets the random numbers that it would alone.
         q = int(torch.randint(self.q_range[0], self.q_range[1] + 1, ()))
 
@@ -136,7 +132,9 @@ class SuperpixelTransform:
             self._server.views += 1
             try:
                 if followed.geometry.unsupported:
-                    raise _unsupported(transforms, followed.geometry.unsupported)
+                    raise _unsupported(
+                        [*follower.transforms, *transforms], followed.geometry.unsupported
+                    )
                 labels = self._server.served(cache, row, size, followed.geometry, q)
             except Miss as miss:
                 cause, message = miss.args[0], f"{name()} cannot be served: {miss.args[1]}"
@@ -151,10 +149,12 @@ class SuperpixelTransform:
 
 
 def _unsupported(transforms: Sequence[Transform], reason: str) -> Miss:
-    names = " or ".join(suspects(transforms)[:5]) or "a hook or a patched step"
+    if reason not in (CHANGED, RESIZED):
+        return Miss(reason, f"its transform {reason}.")
+    names = " or ".join(suspects(transforms)[:5]) or "a hook, or the dataset's own code"
     message = (
-        f"a step of the transform {reason}. Look at {names}. Steps are followed where they call "
-        "Pillow, torchvision or Albumentations."
+        f"a step {reason}. Look at {names}. Steps are followed where they call Pillow, "
+        "torchvision or Albumentations."
     )
     if reason is CHANGED:
         message += " If it moves no pixel, say so with colour_only=[step]."

@@ -6,16 +6,15 @@ is run again, with the same parameters, on a mask of pixel numbers.
 
 import copy
 import math
-import sys
-from collections.abc import Callable, Mapping
-from functools import cache, lru_cache, partial
+import re
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .geometry import Geometry, Size
-from .patches import Patch, is_from
-from .recorder import active, call_by_keyword, normalised
+from .recorder import Arguments, Finish, Recorder, Watcher
 
 _Step = Any  # Albumentations is not a dependency, so its types cannot be imported
 _Parameters = Mapping[str, Any]
@@ -27,6 +26,16 @@ _CROPS = ("CenterCrop", "Crop", "RandomCrop", "RandomResizedCrop", "RandomSizedC
 _RESIZES = ("LongestMaxSize", "RandomScale", "Resize", "SmallestMaxSize")
 # These run a user's function, bring in other images, or change a mask's values.
 _UNSUPPORTED = ("Lambda", "Morphological", "Mosaic", "OverlayElements")
+# Not every step that leaves masks alone leaves pixels in place: ZoomBlur, for one, does not.
+_COLOUR = re.compile(
+    "(Advanced|Gaussian|Median|)Blur|(Additive|Gauss|ISO|Multiplicative|Shot)Noise|AutoContrast|"
+    "Channel(Dropout|Shuffle)|CLAHE|ColorJitter|Defocus|Emboss|Equalize|FancyPCA|FDA|FromFloat|"
+    "HEStain|HistogramMatching|HueSaturationValue|Illumination|ImageCompression|InvertImg|"
+    "Normalize|PixelDistributionAdaptation|PlanckianJitter|Plasma(BrightnessContrast|Shadow)|"
+    "Posterize|Random(BrightnessContrast|Fog|Gamma|Gravel|Rain|Shadow|Snow|SunFlare|ToneCurve)|"
+    "RGBShift|RingingOvershoot|SaltAndPepper|Sharpen|Solarize|Spatter|Superpixels|TextImage|"
+    "To(Float|Gray|RGB|Sepia|TensorV2)|UnsharpMask"
+)
 
 
 def is_pipeline(transform: object) -> bool:
@@ -48,11 +57,15 @@ def _library_base(kind: type) -> str:
     return ""
 
 
-def _rule(step: _Step, params: _Parameters, geometry: Geometry, size: Size) -> Geometry | None:
+def _is_own(method: object) -> bool:
+    """Whether this is the library's own code. `functools.wraps` would copy `__module__`."""
+    module = getattr(method, "__globals__", {}).get("__name__", "")
+    return module.startswith(("albumentations.", "albucore."))
+
+
+def _rule(geometry: Geometry, size: Size, step: _Step, params: _Parameters) -> Geometry | None:
     name = _library_class(step)
-    if name == "Normalize" and step.normalization == "standard":
-        return normalised(geometry, size, step.mean, step.std)
-    if name == "ToTensorV2" or "mask" not in step.targets:
+    if _COLOUR.fullmatch(name):
         return geometry
     if name == "HorizontalFlip":
         return geometry.flipped_horizontally()
@@ -68,7 +81,7 @@ def _rule(step: _Step, params: _Parameters, geometry: Geometry, size: Size) -> G
 
 def _replayed(step: _Step, params: _Parameters, geometry: Geometry) -> Geometry | None:
     count = math.prod(geometry.size)
-    if count > _MOST_PIXELS or not is_from(step.apply_to_mask, "albumentations", "albucore"):
+    if count > _MOST_PIXELS or "mask" not in step.targets or not _is_own(step.apply_to_mask):
         return None
     step = copy.copy(step)
     resizes = _library_class(step) in ("CropAndPad", "RandomSizedBBoxSafeCrop")
@@ -81,28 +94,24 @@ def _replayed(step: _Step, params: _Parameters, geometry: Geometry) -> Geometry 
     return geometry.warped(np.maximum(indices - _FIRST_NUMBER, -1))
 
 
-def _watching(apply_with_params: Callable[..., dict[str, object]]) -> Callable[..., object]:
-    def watch(step: _Step, params: _Parameters, *args: object, **data: object) -> object:
-        apply = partial(apply_with_params, step, params, *args)
-        function = getattr(step, "_key2func", {}).get("image")  # what the step will call
-        if (
-            active.get() is None
-            or not is_from(function, "albumentations", "albucore")
-            or getattr(function, "__self__", None) is not step
-            or _library_class(step) in _UNSUPPORTED
-        ):
-            return apply(**data)
-        return call_by_keyword(apply, partial(_rule, step, params), data)
-
-    return watch
+def _watch(recorder: Recorder, arguments: Arguments) -> Finish | None:
+    if "params" not in arguments:
+        _is_fork()
+    step, image = arguments["self"], arguments["kwargs"].get("image")
+    name, apply = _library_class(step), step._key2func.get("image")  # what the step will call
+    if not _is_own(apply) or getattr(apply, "__self__", None) is not step or name in _UNSUPPORTED:
+        return None
+    if name == "Normalize" and step.normalization == "standard":
+        recorder.normalisation = step.mean, step.std
+    return recorder.expect(image, _rule, {"step": step, "params": arguments["params"]})
 
 
-@cache
-def _patch(base: type) -> Patch:
-    return Patch(base, "albumentations", {"apply_with_params": _watching})  # type: ignore[dict-item]
+def _is_fork(*_: object) -> None:
+    raise NotImplementedError("it is AlbumentationsX, and only albumentations 2.0 is followed")
 
 
-def patches() -> tuple[Patch, ...]:
-    """Nothing, unless the user has imported Albumentations."""
-    base = getattr(sys.modules.get("albumentations"), "BasicTransform", None)
-    return () if base is None else (_patch(base),)
+_MODULE = "albumentations.core.transforms_interface"
+WATCHERS: dict[tuple[str, str], Watcher] = {
+    (_MODULE, "apply_with_params"): _watch,
+    (_MODULE, "apply_with_uniform_params"): _is_fork,
+}

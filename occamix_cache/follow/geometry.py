@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import lookup
-from .lookup import BORDERS, MAPPING
+MAPPING = 11  # numbers: eight of a homography, the input's width and height, and its border
+BORDERS = {"constant": 0, "edge": 1, "reflect": 2, "symmetric": 3}  # what lies beyond the input
 
 Size = tuple[int, int]  # height and width
 _Jacobian = tuple[float, float, float, float]  # dx/dX, dx/dY, dy/dX, dy/dY
@@ -37,7 +37,7 @@ class Geometry(NamedTuple):
     """An image's size, and the mappings that lead back from it. `Geometry(size)` is a source."""
 
     size: Size
-    mappings: tuple[float, ...] = ()  # lookup.MAPPING numbers for each, in the order of the steps
+    mappings: tuple[float, ...] = ()  # MAPPING numbers for each, in the order of the steps
     padded: bool = False  # whether a step may have added constant padding
     unsupported: str | None = None  # why the mappings cannot be relied on, if they cannot
     warp: "Warp | None" = None  # what the mappings lead back to, if not the source
@@ -93,10 +93,12 @@ class Geometry(NamedTuple):
 
     def look_up(self, labels: np.ndarray) -> np.ndarray:
         """A canvas's uint8 or uint16 labels as they lie in the view: int16, with 0 for padding."""
+        from .lookup import look_up  # compiled code, which a build does not need
+
         if self.warp is not None:
             labels = self.warp.look_up(labels)
         view = np.empty(self.size, np.int16)
-        lookup.look_up(np.array(self.mappings, np.float64), labels, view)
+        look_up(np.array(self.mappings, np.float64), labels, view)
         return view
 
     def footprint(self) -> Footprint:

@@ -6,9 +6,8 @@ import numpy as np
 from numba import types
 
 from ..jit import compiled, entry_point, inlined
+from .geometry import BORDERS, MAPPING
 
-MAPPING = 11  # numbers: eight of a homography, the input's width and height, and its border
-BORDERS = {"constant": 0, "edge": 1, "reflect": 2, "symmetric": 3}  # what lies beyond the input
 _CONSTANT, _EDGE, _REFLECT = BORDERS["constant"], BORDERS["edge"], BORDERS["reflect"]
 _FRACTION = 32  # bits of a fixed-point coordinate
 

@@ -1,77 +1,55 @@
 """What Pillow's functions do to geometry. torchvision and timm call these for a Pillow image."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from PIL import Image, ImageFilter
 
-from ..pixels import size_of
+from ..pixels import is_image, size_of
 from .geometry import Geometry, Size
-from .patches import Patch, Wrap
-from .recorder import (
-    Recorder,
-    Rule,
-    active,
-    blank,
-    intercepted,
-    is_blank,
-    is_image,
-    unmoved,
-    watched,
-)
+from .recorder import Arguments, Finish, Recorder, Rule, Watcher, blank, by_rule, is_blank, unmoved
 
-_Box = Sequence[float]  # left, top, right, bottom
+_Box = Sequence[float] | None  # left, top, right, bottom
+_ACROSS, _DOWN = Geometry.flipped_horizontally, Geometry.flipped_vertically
 _TRANSPOSES: dict[int, Sequence[Callable[[Geometry], Geometry]]] = {
-    Image.Transpose.FLIP_LEFT_RIGHT: [Geometry.flipped_horizontally],
-    Image.Transpose.FLIP_TOP_BOTTOM: [Geometry.flipped_vertically],
-    Image.Transpose.ROTATE_90: [Geometry.transposed, Geometry.flipped_vertically],
-    Image.Transpose.ROTATE_180: [Geometry.flipped_horizontally, Geometry.flipped_vertically],
-    Image.Transpose.ROTATE_270: [Geometry.transposed, Geometry.flipped_horizontally],
+    Image.Transpose.FLIP_LEFT_RIGHT: [_ACROSS],
+    Image.Transpose.FLIP_TOP_BOTTOM: [_DOWN],
+    Image.Transpose.ROTATE_90: [Geometry.transposed, _DOWN],
+    Image.Transpose.ROTATE_180: [_ACROSS, _DOWN],
+    Image.Transpose.ROTATE_270: [Geometry.transposed, _ACROSS],
     Image.Transpose.TRANSPOSE: [Geometry.transposed],
-    Image.Transpose.TRANSVERSE: [
-        Geometry.transposed,
-        Geometry.flipped_horizontally,
-        Geometry.flipped_vertically,
-    ],
+    Image.Transpose.TRANSVERSE: [Geometry.transposed, _ACROSS, _DOWN],
 }
 
 
-def _crop(geometry: Geometry, new_size: Size, box: _Box | None = None) -> Geometry:
+def _crop(geometry: Geometry, new_size: Size, box: _Box, **_: object) -> Geometry:
     left, top = (0, 0) if box is None else box[:2]
-    return geometry.cropped(round(top), round(left), new_size)
+    return geometry.cropped(_rounded(top), _rounded(left), new_size)
 
 
-def _resize(
-    geometry: Geometry,
-    new_size: Size,
-    size: object,
-    resample: object = None,
-    box: _Box | None = None,
-    reducing_gap: float | None = None,
-) -> Geometry:
-    height, width = new_size
+def _rounded(edge: float) -> int:
+    """Pillow's releases round halves differently, so a crop shows what this one does."""
+    if edge % 1 != 0.5:
+        return round(edge)
+    width = Image.new("1", (1, 1)).crop((min(edge, 0), 0, max(edge, 0), 1)).width
+    return width if edge > 0 else -width
+
+
+def _resize(geometry: Geometry, new_size: Size, box: _Box, **_: object) -> Geometry:
     if box is None:
         return geometry.resized(new_size)
     left, top, right, bottom = box
-    down, across = (bottom - top) / height, (right - left) / width
+    down, across = (bottom - top) / new_size[0], (right - left) / new_size[1]
     return geometry.reframed(top, left, down, across, new_size)
 
 
-def _transpose(geometry: Geometry, new_size: Size, method: int) -> Geometry:
+def _transpose(geometry: Geometry, new_size: Size, method: int, **_: object) -> Geometry:
     for move in _TRANSPOSES[method]:
         geometry = move(geometry)
     return geometry
 
 
 def _transform(
-    geometry: Geometry,
-    new_size: Size,
-    size: object,
-    method: object,
-    data: Sequence[float] = (),
-    resample: object = None,
-    fill: object = None,
-    fillcolor: object = None,
+    geometry: Geometry, new_size: Size, method: object, data: Sequence[float], **_: object
 ) -> Geometry | None:
     height, width = new_size
     if method == Image.Transform.AFFINE:
@@ -86,102 +64,62 @@ def _transform(
     return geometry.transformed([float(term) for term in matrix], new_size)
 
 
-def _filter(geometry: Geometry, new_size: Size, filter: object) -> Geometry | None:
+def _filter(geometry: Geometry, new_size: Size, filter: object, **_: object) -> Geometry | None:
     """Pillow's own filters are centred. A `Kernel` need not be."""
     kind = filter if isinstance(filter, type) else type(filter)
     is_centred = kind.__module__ == ImageFilter.__name__ and kind is not ImageFilter.Kernel
     return geometry if is_centred else None
 
 
-def _point(geometry: Geometry, new_size: Size, lut: object, mode: object = None) -> Geometry | None:
+def _point(geometry: Geometry, new_size: Size, lut: object, **_: object) -> Geometry | None:
     return None if isinstance(lut, Image.ImagePointHandler) else geometry
 
 
-def _new(
-    recorder: Recorder, new: Callable[..., Image.Image], /, *args: object, **kwargs: object
-) -> Image.Image:
-    image = new(*args, **kwargs)
-    if 0 not in image.size:
-        recorder.record(image, blank(size_of(image)))
-    return image
+def _new(recorder: Recorder, arguments: Arguments) -> Finish:
+    return lambda image: recorder.record(image, blank(size_of(image))) if is_image(image) else None
 
 
-def _split(
-    recorder: Recorder, split: Callable[..., Sequence[Image.Image]], image: Image.Image
-) -> Sequence[Image.Image]:
-    geometry, bands = recorder.geometry_of(image), split(image)
-    for band in bands:
-        recorder.record(band, geometry)
-    return bands
+def _split(recorder: Recorder, arguments: Arguments) -> Finish:
+    geometry = recorder.geometry_of(arguments["self"])
+
+    def finish(bands: Sequence[Image.Image] | None) -> None:
+        for band in bands or ():
+            recorder.record(band, geometry)
+
+    return finish
 
 
-def _combine(recorder: Recorder, result: Image.Image, parts: Sequence[Image.Image]) -> Image.Image:
+def _combine(recorder: Recorder, parts: Sequence[Image.Image]) -> Finish | None:
     """Images that are combined pixel by pixel keep the geometry that they all have."""
     geometries = [recorder.geometry_of(part) for part in parts]
-    first, *others = [geometry for geometry in geometries if not is_blank(geometry)] or geometries
-    if all(other == first for other in others):
-        recorder.record(result, first)
-    return result
+    shared, *others = [geometry for geometry in geometries if not is_blank(geometry)] or geometries
+    if any(other != shared for other in others):
+        return None
+    return lambda image: recorder.record(image, shared) if is_image(image) else None
 
 
-def _blend(
-    recorder: Recorder,
-    blend: Callable[..., Image.Image],
-    im1: Image.Image,
-    im2: Image.Image,
-    alpha: float,
-) -> Image.Image:
-    return _combine(recorder, blend(im1, im2, alpha), (im1, im2))
-
-
-def _merge(
-    recorder: Recorder, merge: Callable[..., Image.Image], mode: str, bands: Sequence[Image.Image]
-) -> Image.Image:
-    return _combine(recorder, merge(mode, bands), bands)
-
-
-def _paste(
-    recorder: Recorder,
-    paste: Callable[..., None],
-    target: Image.Image,
-    im: object,
-    box: Sequence[int] | Image.Image | None = None,
-    mask: Image.Image | None = None,
-) -> None:
+def _paste(recorder: Recorder, arguments: Arguments) -> Finish | None:
     """An image pasted on a blank one is padded. Any other paste is left to be checked."""
-    if is_image(im) and is_image(target) and is_blank(recorder.geometry_of(target)):
-        geometry, size = recorder.geometry_of(im), size_of(target)
-        paste(target, im, box, mask)
-        left, top = (0, 0) if box is None or isinstance(box, Image.Image) else box[:2]
-        if (top, left, size) != (0, 0, geometry.size):
-            geometry = geometry.cropped(-top, -left, size)
-        recorder.record(target, geometry)
-    else:
-        recorder.expose(target)
-        paste(target, im, box, mask)
+    ground, image, box = arguments["self"], arguments["im"], arguments["box"]
+    if not (is_image(image) and is_image(ground) and is_blank(recorder.geometry_of(ground))):
+        return None
+    geometry, size = recorder.geometry_of(image), size_of(ground)
+    left, top = (0, 0) if box is None or isinstance(box, Image.Image) else box[:2]
+    if (top, left, size) != (0, 0, geometry.size):
+        geometry = geometry.cropped(-top, -left, size)
+    return lambda _: recorder.record(ground, geometry, exposed=not recorder.is_untouched(ground))
 
 
-def _only_reads(
-    recorder: Recorder, function: Callable[..., object], /, *args: object, **kwargs: object
-) -> object:
-    return function(*args, **kwargs)
+def _draft(recorder: Recorder, arguments: Arguments) -> Finish | None:
+    """A JPEG that is asked to decode at a smaller size becomes that smaller source."""
+    image = arguments["self"]
+    if image is not recorder.source:
+        return None
+    return lambda _: recorder.record(image, Geometry(size_of(image)))
 
 
-def _guarded(pixels: property) -> property:
-    """Pillow keeps an image's pixels in `im`, so no code can change them without coming here."""
-    read, write = pixels.__get__, pixels.__set__
-
-    def get(image: Image.Image) -> object:
-        if (recorder := active.get()) is not None and not recorder.busy:
-            recorder.expose(image)
-        return read(image)
-
-    def put(image: Image.Image, value: object) -> None:
-        if (recorder := active.get()) is not None and not recorder.busy:
-            recorder.expose(image)
-        write(image, value)
-
-    return property(get, put)
+def _expose(recorder: Recorder, arguments: Arguments) -> None:
+    recorder.expose(arguments["self"])
 
 
 _RULES: dict[str, Rule] = {
@@ -193,16 +131,16 @@ _RULES: dict[str, Rule] = {
     "transform": _transform,  # which `rotate` calls
     "transpose": _transpose,
 }
-_METHODS: dict[str, Wrap] = {
-    **{name: partial(watched, rule=rule) for name, rule in _RULES.items()},
-    "histogram": partial(intercepted, handler=_only_reads),
-    "paste": partial(intercepted, handler=_paste),
-    "split": partial(intercepted, handler=_split),
-    "im": _guarded,  # type: ignore[dict-item]
+_WATCHERS: dict[str, Watcher] = {
+    **{name: by_rule(rule) for name, rule in _RULES.items()},
+    "blend": lambda recorder, arguments: _combine(recorder, (arguments["im1"], arguments["im2"])),
+    "close": _expose,
+    "histogram": lambda recorder, arguments: lambda _: None,  # it only reads
+    "im": _expose,
+    "merge": lambda recorder, arguments: _combine(recorder, arguments["bands"]),
+    "new": _new,
+    "paste": _paste,
+    "split": _split,
 }
-_FUNCTIONS: dict[str, Wrap] = {
-    "blend": partial(intercepted, handler=_blend),
-    "merge": partial(intercepted, handler=_merge),
-    "new": partial(intercepted, handler=_new),
-}
-PATCHES = Patch(Image.Image, "PIL", _METHODS), Patch(Image, "PIL", _FUNCTIONS)
+WATCHERS = {("PIL.Image", name): watcher for name, watcher in _WATCHERS.items()}
+WATCHERS["PIL.JpegImagePlugin", "draft"] = _draft

@@ -1,98 +1,126 @@
-"""The geometry of every image that a transform makes, during one call.
+"""The geometry of every image that is made from one source.
 
 An image has a supported geometry in one of three ways, and in no other:
 
 1. It is the source.
 2. A watched function made it from such an image, and that function's rule gave the geometry.
-3. Its pixels were checked against a snapshot of such an image, and none had moved.
+3. Every pixel of it was checked against a snapshot of such an image, and none had moved.
 
-An image that has changed in place since it was recorded is checked again, as in 3.
+Any code can write to an array or a tensor unseen, so those are checked each time they are used.
 """
 
-import functools
+from collections import deque
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import ParamSpec, TypeGuard, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
-from torch import Tensor
 
-from ..pixels import ImageLike, size_of
+from ..pixels import ImageLike, as_planes, is_image, size_of
 from .geometry import Geometry, Size
-from .snapshot import Snapshot
+from .snapshot import are_aligned, are_equal, snapshot
 
-# A rule takes the input's geometry, the result's size, and the arguments after the image.
+Arguments = dict[str, Any]  # of a library's function, by name and in order
+Finish = Callable[[Any], None]  # takes the function's result, which is None if it raised
+# A watcher sees a call begin. If it gives a `Finish`, the calls inside that one are not watched.
+Watcher = Callable[["Recorder", Arguments], Finish | None]
+# A rule takes the input's geometry, the result's size, and the function's arguments by name.
 # It gives the result's geometry, or None if it cannot.
 Rule = Callable[..., Geometry | None]
-Function = Callable[..., object]
 Normalisation = tuple[ArrayLike, ArrayLike]  # mean and std
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 CHANGED = "changes pixels in a way that is not recorded"
 RESIZED = "changes the image's size in a way that is not recorded"
-_CANDIDATES = 6  # the latest snapshots, against which an unknown image is checked
-# The images for which `expose` is sure to be called: see pillow.py.
+_BLANK = "gives an image of one colour"
+_SNAPSHOTS = 6  # the latest, which are all that is kept
+# Pillow keeps its pixels behind the property `im`, so `expose` is called before they can change.
 _GUARDED = (Image.Image,) if isinstance(vars(Image.Image).get("im"), property) else ()
-
-active: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 
 
 class Recorder:
     def __init__(self, source: ImageLike) -> None:
-        self.busy = False  # inside a watched function, whose own calls are not recorded
+        self.source = source  # replaced by a copy before it can change
         self.normalisation: Normalisation | None = None
-        # By id. A Pillow image has no snapshot until other code asks for its pixels.
-        self._records: dict[int, tuple[ImageLike, Geometry, Snapshot | None]] = {}
-        self._snapshots: list[tuple[Snapshot, Geometry]] = []
-        self.record(source, Geometry(size_of(source)))
+        self._latest = Geometry(size_of(source))
+        self._untouched: dict[int, tuple[Image.Image, Geometry]] = {}  # by id
+        self._snapshots: deque[tuple[np.ndarray, Geometry]] = deque(maxlen=_SNAPSHOTS)
+        self.record(source, self._latest)
 
     def record(self, image: ImageLike, geometry: Geometry, exposed: bool = False) -> None:
-        snapshot = None
-        if exposed or not isinstance(image, _GUARDED):
-            snapshot = Snapshot(image)
-            self._snapshots.append((snapshot, geometry))
-        self._records[id(image)] = image, geometry, snapshot  # holding it keeps its id unique
+        """`exposed` is for a Pillow image that may share its memory with an array."""
+        if not is_blank(geometry):
+            self._latest = geometry
+        if isinstance(image, _GUARDED) and not exposed:
+            self._untouched[id(image)] = image, geometry  # holding it keeps its id unique
+            return
+        planes = snapshot(image)
+        self._snapshots.appendleft((planes, geometry))
+        if image is self.source:
+            is_pillow = isinstance(image, Image.Image)
+            self.source = image.copy() if is_pillow else planes.transpose(1, 2, 0)  # type: ignore[union-attr]
+
+    def is_untouched(self, image: object) -> bool:
+        """Whether this is a Pillow image whose pixels only watched functions have reached."""
+        return id(image) in self._untouched
 
     def expose(self, image: Image.Image) -> None:
         """Take a snapshot of a Pillow image before other code reads or writes its pixels."""
-        record = self._records.get(id(image))
-        if record is not None and record[2] is None:
-            busy, self.busy = self.busy, True
-            try:
-                self.record(image, record[1], exposed=True)
-            finally:
-                self.busy = busy
+        is_decoded = not getattr(image, "tile", None)
+        if is_decoded and self.is_untouched(image):
+            latest = self._latest
+            self.record(*self._untouched.pop(id(image)), exposed=True)
+            self._latest = latest
 
     def geometry_of(self, image: ImageLike) -> Geometry:
-        own = None
-        if record := self._records.get(id(image)):
-            _, geometry, own = record
-            if own is None or own.is_current(image):
+        if self.is_untouched(image):
+            return self._untouched[id(image)][1]
+        planes = as_planes(image)
+        for earlier, geometry in self._snapshots:
+            if are_equal(planes, earlier):
                 return geometry
-        snapshot = Snapshot(image)
-        if own is None or not snapshot.equals(own):
-            geometry = self._checked(snapshot, own)
-            self._records[id(image)] = image, geometry, snapshot
-            self._snapshots.append((snapshot, geometry))
+        for earlier, geometry in self._snapshots:
+            if not is_blank(geometry) and are_aligned(planes, earlier):
+                break
+        else:  # no map is served from this estimate, but a cache can be planned from it
+            size, geometry = size_of(image), self._latest
+            reason = CHANGED if size == geometry.size else RESIZED
+            geometry = geometry.resized(size).mark_unsupported(reason)
+        self.record(image, geometry, exposed=True)
         return geometry
 
-    def _checked(self, snapshot: Snapshot, own: Snapshot | None) -> Geometry:
-        for earlier, geometry in reversed(self._snapshots[-_CANDIDATES:]):
-            if snapshot.is_aligned_with(
-                earlier, in_place=earlier is own and not is_blank(geometry)
-            ):
-                return geometry
-        # No map is served from this estimate, but a cache can be planned from it.
-        last = next(r[1] for r in reversed(self._records.values()) if not is_blank(r[1]))
-        if last.size == snapshot.size:
-            return last.mark_unsupported(CHANGED)
-        return last.resized(snapshot.size).mark_unsupported(RESIZED)
+    def expect(self, image: object, rule: Rule, arguments: Arguments) -> Finish | None:
+        """A function has been given `image`. Its result will get the geometry that `rule` gives."""
+        if not is_image(image):
+            return None
+        before = self.geometry_of(image)
+
+        def finish(result: object) -> None:
+            if isinstance(result, dict):  # as Albumentations gives
+                result = result.get("image")
+            if is_image(result):
+                size = size_of(result)
+                after = rule(before, size, **arguments)
+                # A function that returns its input has moved nothing, whatever the rule says.
+                if after and after.size == size and (result is not image or after is before):
+                    may_share = result is image or not isinstance(image, Image.Image)
+                    self.record(result, after, may_share and not self.is_untouched(result))
+
+        return finish
 
 
-_BLANK = "gives an image of one colour"
+def by_rule(rule: Rule) -> Watcher:
+    """The watcher of a function whose first argument is the image."""
+    return lambda recorder, arguments: recorder.expect(first(arguments), rule, arguments)
+
+
+def first(arguments: Arguments) -> Any:
+    return next(iter(arguments.values()))
+
+
+def unmoved(geometry: Geometry, new_size: Size, /, **_: object) -> Geometry:
+    """The rule of a function that moves no pixel."""
+    return geometry
 
 
 def blank(size: Size) -> Geometry:
@@ -102,93 +130,3 @@ def blank(size: Size) -> Geometry:
 
 def is_blank(geometry: Geometry) -> bool:
     return geometry.unsupported is _BLANK and not geometry.mappings
-
-
-def is_image(value: object) -> TypeGuard[ImageLike]:
-    if isinstance(value, Image.Image):
-        return 0 not in value.size
-    if isinstance(value, (Tensor, np.ndarray)):
-        shape = value.shape
-        return 2 <= len(shape) <= 3 and 0 not in shape
-    return False
-
-
-def intercepted(function: Callable[_P, _R], handler: Callable[..., _R]) -> Callable[_P, _R]:
-    """`function`, except that `handler(recorder, function, ...)` runs in its place in a recording.
-
-    Calls from other threads, and from inside another handler, go straight to `function`.
-    """
-
-    @functools.wraps(function, updated=())
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        recorder = active.get()
-        if recorder is None or recorder.busy:
-            return function(*args, **kwargs)
-        recorder.busy = True
-        try:
-            return handler(recorder, function, *args, **kwargs)
-        finally:
-            recorder.busy = False
-
-    return call
-
-
-def watched(
-    function: Callable[_P, _R],
-    rule: Rule,
-    accepts: Callable[[object], TypeGuard[ImageLike]] = is_image,
-) -> Callable[_P, _R]:
-    """A function of an image, whose result is recorded with the geometry that `rule` gives."""
-
-    @functools.wraps(function, updated=())
-    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        recorder = active.get()
-        if recorder is None or recorder.busy or not args or not accepts(image := args[0]):
-            return function(*args, **kwargs)
-        recorder.busy = True
-        try:
-            before = recorder.geometry_of(image)
-            result = function(*args, **kwargs)
-            if is_image(result):
-                size = size_of(result)
-                try:
-                    after = rule(before, size, *args[1:], **kwargs)
-                except TypeError:  # arguments that the rule does not know
-                    after = None
-                # A function that returns its input has moved nothing, whatever the rule says.
-                if after and after.size == size and (result is not image or after is before):
-                    # A Pillow image that is made from an array can share its memory.
-                    recorder.record(result, after, not isinstance(image, Image.Image))
-            return result
-        finally:
-            recorder.busy = False
-
-    return call
-
-
-def call_by_keyword(
-    step: Callable[..., dict[str, object]], rule: Rule, data: dict[str, object]
-) -> dict[str, object]:
-    """Watch a step that takes `image=` and gives a dict, as those of Albumentations do."""
-    results = {}
-
-    def call(image: object) -> object:
-        results.update(step(**data))
-        return results.get("image")
-
-    watched(call, rule)(data.get("image"))
-    return results
-
-
-def unmoved(geometry: Geometry, *_: object, **__: object) -> Geometry:
-    """The rule of a function that moves no pixel."""
-    return geometry
-
-
-def normalised(
-    geometry: Geometry, size: Size, mean: object, std: object, inplace: bool = False
-) -> Geometry:
-    """The rule of `normalize`, whose mean and std live segmentation has to undo."""
-    if recorder := active.get():
-        recorder.normalisation = mean, std  # type: ignore[assignment]
-    return geometry

@@ -1,66 +1,68 @@
-"""Find the steps inside a transform: to apply `colour_only`, and to name them in a warning."""
+"""Recognise a user's steps: when one is called, and by name in a warning."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from types import CodeType, FrameType, FunctionType, MethodType
+from typing import Any, NamedTuple, TypeAlias
 
-from .recorder import call_by_keyword, unmoved, watched
+from ..pixels import ImageLike, is_image
+
+Transform: TypeAlias = Callable[..., Any]  # takes an image, by position or as `image=`
 
 _LIBRARIES = ("albumentations", "timm", "torch", "torchvision")
-_UNRECORDED = ("AugMix", "ElasticTransform", "Morphological", "SelectiveChannelTransform")
+_UNRECORDED = (
+    *("AugMix", "ChromaticAberration", "Downscale", "ElasticTransform", "GlassBlur"),
+    *("Morphological", "MotionBlur", "SelectiveChannelTransform", "ZoomBlur"),
+)
 
 
-class _Declared:
-    """Stands in for a step that the user has declared to move no pixel."""
+class Step(NamedTuple):
+    """What the frame of a call to one callable, or to any instance of one class, looks like."""
 
-    def __init__(self, step: Callable[..., dict[str, object]]) -> None:
-        self._step = step
+    target: object
+    code: CodeType
+    bound: dict[str, object]  # the arguments and closure that set it apart from others of that code
 
-    def __call__(self, *args: object, **kwargs: object) -> object:
-        if not args and "image" in kwargs:
-            return call_by_keyword(self._step, unmoved, kwargs)
-        return watched(self._step, unmoved)(*args, **kwargs)
+    @staticmethod
+    def of(target: object) -> "Step | None":
+        """None for what is not written in Python, and so has no frame."""
+        function, args, keywords = target, (), {}
+        if isinstance(function, partial):
+            function, args, keywords = function.func, function.args, function.keywords
+        if isinstance(function, MethodType):
+            function, args = function.__func__, (function.__self__, *args)
+        elif isinstance(function, type):
+            function = function.__call__
+        elif callable(function) and not isinstance(function, FunctionType):
+            function, args = type(function).__call__, (function, *args)
+        if not isinstance(function, FunctionType):
+            return None
+        code = function.__code__
+        values = [cell.cell_contents for cell in function.__closure__ or ()]
+        bound = dict(zip(code.co_varnames[: code.co_argcount], args, strict=False))
+        return Step(
+            target, code, bound | keywords | dict(zip(code.co_freevars, values, strict=True))
+        )
 
-    def __getattr__(self, name: str) -> object:
-        return getattr(object.__getattribute__(self, "_step"), name)
+    def is_running_in(self, frame: FrameType) -> bool:
+        if frame.f_code is not self.code:
+            return False
+        found = frame.f_locals
+        if isinstance(self.target, type):
+            return type(found.get("self")) is self.target
+        return all(found.get(name, value) is value for name, value in self.bound.items())
 
 
-def _parts(value: object) -> list | dict:
-    """The list or dict in which a step, or a collection of steps, holds its parts."""
-    if isinstance(value, list | tuple):
-        holds_steps = value and (callable(value[0]) or isinstance(value[0], list | tuple))
-        return (value if isinstance(value, list) else list(value)) if holds_steps else []
-    if isinstance(value, dict):
-        return value if len(value) < 1000 else {}
-    if isinstance(value, type | _Declared) or not (callable(value) or hasattr(value, "forward")):
-        return {}
-    return getattr(value, "__dict__", {})
-
-
-def _items(parts: list | dict) -> list[tuple[int | str, object]]:
-    return list(parts.items() if isinstance(parts, dict) else enumerate(parts))
-
-
-@contextlib.contextmanager
-def declaring(transforms: Sequence[object], colour_only: Sequence[object]) -> Iterator[list]:
-    """The transforms, with a stand-in at each declared step until the context ends."""
-    declared, seen = set(map(id, colour_only)), set()
-
-    def substitute(value: object) -> object:
-        if id(value) in declared or id(type(value)) in declared:
-            return _Declared(value)  # type: ignore[arg-type]
-        if id(value) in seen:
+def find_image(values: Iterable[object], depth: int = 2) -> "ImageLike | None":
+    """The first image among a call's arguments, which may lie in `*args`, `**kwargs` or a dict."""
+    for value in values:
+        if is_image(value):
             return value
-        parts, changed = _parts(value), False
-        if not isinstance(value, tuple):
-            seen.add(id(value))
-        for key, part in _items(parts):
-            if (stand_in := substitute(part)) is not part:
-                undo.callback(parts.__setitem__, key, part)  # type: ignore[arg-type]
-                parts[key], changed = stand_in, True  # type: ignore[index]
-        return tuple(parts) if changed and isinstance(value, tuple) else value
-
-    with contextlib.ExitStack() as undo:
-        yield [substitute(transform) for transform in transforms]
+        if depth and isinstance(value, tuple | dict):
+            parts = [value.get("image"), *value.values()] if isinstance(value, dict) else value
+            if (image := find_image(parts, depth - 1)) is not None:
+                return image
+    return None
 
 
 def suspects(transforms: Sequence[object]) -> list[str]:
@@ -73,8 +75,18 @@ def suspects(transforms: Sequence[object]) -> list[str]:
         seen.add(id(value))
         name = getattr(value, "__qualname__", type(value).__name__).rpartition(">.")[2]
         library = (getattr(value, "__module__", None) or "").partition(".")[0]
-        if inner := [found for _, part in _items(_parts(value)) for found in search(part)]:
+        inner = [found for part in _parts(value) for found in search(part)]
+        if inner:
             return [f"Lambda({found})" for found in inner] if name == "Lambda" else inner
         return [name] * (callable(value) and (library not in _LIBRARIES or name in _UNRECORDED))
 
     return list(dict.fromkeys(search(list(transforms))))
+
+
+def _parts(value: object) -> Sequence[object]:
+    """What a step, or a collection of steps, holds."""
+    if callable(value) or hasattr(value, "forward"):
+        value = getattr(value, "__dict__", {})
+    if isinstance(value, dict):
+        value = list(value.values())
+    return value[:1000] if isinstance(value, list | tuple) else []

@@ -1,56 +1,33 @@
 """What torchvision's kernels do to geometry, on tensors and wherever they leave Pillow for NumPy.
 
-Every transform and function of v1 and v2 ends in these kernels, however it was imported. They are
-private, so each rule that moves pixels is tried against its kernel before it is first used.
+Every transform and function of v1 and v2 ends in these kernels, however it was imported.
 """
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextvars import Context
-from functools import cache, partial
-from importlib import import_module
-from typing import TypeGuard, cast
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
-from PIL import Image
-from torch import Tensor
-from torchvision import tv_tensors
-from torchvision.transforms import InterpolationMode
 
-from ..pixels import ImageLike, is_channels_last, size_of
-from .floats import quick_normalize, quick_to_tensor
+from ..pixels import is_channels_last, is_tensor
 from .geometry import Geometry, Size
-from .patches import Patch, Wrap, is_from
-from .recorder import Function, Rule, is_image, normalised, unmoved, watched
+from .recorder import Arguments, Finish, Recorder, Rule, Watcher, by_rule, first, unmoved
 
-_Points = Sequence[Sequence[float]]
-
-
-def _crop(
-    geometry: Geometry, new_size: Size, top: int, left: int, height: int, width: int
-) -> Geometry:
-    return geometry.cropped(int(top), int(left), (int(height), int(width)))
+_Numbers = Sequence[float]
 
 
-def _center_crop(geometry: Geometry, new_size: Size, output_size: object) -> Geometry:
+def _crop(geometry: Geometry, new_size: Size, top: int, left: int, **_: object) -> Geometry:
+    return geometry.cropped(int(top), int(left), new_size)
+
+
+def _center_crop(geometry: Geometry, new_size: Size, **_: object) -> Geometry:
     spare = (old - new for old, new in zip(geometry.size, new_size, strict=True))
     # torchvision rounds a crop's offset to even, and padding down.
     top, left = (round(extra / 2) if extra >= 0 else -(-extra // 2) for extra in spare)
     return geometry.cropped(top, left, new_size)
 
 
-def _resize(
-    geometry: Geometry,
-    new_size: Size,
-    size: object,
-    interpolation: object = None,
-    max_size: object = None,
-    antialias: object = None,
-) -> Geometry:
-    height, width = new_size
-    down, across = geometry.size[0] / height, geometry.size[1] / width
+def _resize(geometry: Geometry, new_size: Size, interpolation: object, **_: object) -> Geometry:
+    down, across = geometry.size[0] / new_size[0], geometry.size[1] / new_size[1]
     top = left = 0.0
     if getattr(interpolation, "value", interpolation) in ("nearest", 0):
         # torch's "nearest" reads the pixel under each output pixel's corner, not its centre.
@@ -58,41 +35,29 @@ def _resize(
     return geometry.reframed(top, left, down, across, new_size)
 
 
-def _resized_crop(
-    geometry: Geometry,
-    new_size: Size,
-    top: int,
-    left: int,
-    height: int,
-    width: int,
-    *args: object,
-    **kwargs: object,
-) -> Geometry:
-    return _resize(_crop(geometry, new_size, top, left, height, width), new_size, *args, **kwargs)
-
-
 def _pad(
-    geometry: Geometry,
-    new_size: Size,
-    padding: int | Sequence[int],
-    fill: object = None,
-    padding_mode: str = "constant",
+    geometry: Geometry, new_size: Size, padding: int | list[int], padding_mode: str, **rest: object
 ) -> Geometry:
-    left, top = (*padding, *padding)[:2] if isinstance(padding, tuple | list) else (padding,) * 2
+    sides = [*padding] if isinstance(padding, Sequence) else [padding]
+    left, top, right, bottom = (4 * sides)[:4]
+    if min(sides) < 0 and (padding_mode == "symmetric" or not is_tensor(first(rest))):
+        # Negative sides are cut off first, so they are not among the pixels that are mirrored.
+        height, width = geometry.size
+        kept = height + min(top, 0) + min(bottom, 0), width + min(left, 0) + min(right, 0)
+        geometry = geometry.cropped(max(-top, 0), max(-left, 0), kept)
+        top, left = max(top, 0), max(left, 0)
     return geometry.cropped(-top, -left, new_size, padding_mode)
 
 
-def _hflip(geometry: Geometry, new_size: Size) -> Geometry:
+def _hflip(geometry: Geometry, new_size: Size, **_: object) -> Geometry:
     return geometry.flipped_horizontally()
 
 
-def _vflip(geometry: Geometry, new_size: Size) -> Geometry:
+def _vflip(geometry: Geometry, new_size: Size, **_: object) -> Geometry:
     return geometry.flipped_vertically()
 
 
-def _centred_matrix(
-    geometry: Geometry, new_size: Size, matrix: Sequence[float], *_: object, **__: object
-) -> Geometry:
+def _centred_matrix(geometry: Geometry, new_size: Size, matrix: _Numbers, **_: object) -> Geometry:
     """An affine matrix from the output to the input, with the origin at each one's centre."""
     height, width = geometry.size
     a, b, c, d, e, f = map(float, matrix)
@@ -105,12 +70,11 @@ def _affine(
     geometry: Geometry,
     new_size: Size,
     angle: float,
-    translate: Sequence[float],
+    translate: _Numbers,
     scale: float,
-    shear: float | Sequence[float],
-    interpolation: object = None,
-    fill: object = None,
-    center: Sequence[float] | None = None,
+    shear: float | _Numbers,
+    center: _Numbers | None,
+    **_: object,
 ) -> Geometry:
     """Undo the translation, then the rotation and scale, then the shear down and across."""
     height, width = geometry.size
@@ -126,31 +90,24 @@ def _affine(
 
 
 def _rotate(
-    geometry: Geometry,
-    new_size: Size,
-    angle: float,
-    interpolation: object = None,
-    expand: bool = False,
-    center: Sequence[float] | None = None,
-    fill: object = None,
+    geometry: Geometry, new_size: Size, angle: float, center: _Numbers | None, **_: object
 ) -> Geometry:
-    return _affine(geometry, new_size, -angle, (0, 0), 1, 0, center=center)
+    return _affine(geometry, new_size, -angle, (0, 0), 1, 0, center)
 
 
 def _homography(
-    geometry: Geometry, new_size: Size, coefficients: Sequence[float], *_: object, **__: object
+    geometry: Geometry, new_size: Size, perspective_coeffs: _Numbers, **_: object
 ) -> Geometry:
-    return geometry.transformed([float(term) for term in coefficients], geometry.size)
+    return geometry.transformed([float(term) for term in perspective_coeffs], new_size)
 
 
 def _perspective(
     geometry: Geometry,
     new_size: Size,
-    startpoints: _Points,
-    endpoints: _Points,
-    interpolation: object = None,
-    fill: object = None,
-    coefficients: Sequence[float] | None = None,
+    startpoints: Sequence[_Numbers],
+    endpoints: Sequence[_Numbers],
+    coefficients: _Numbers | None,
+    **_: object,
 ) -> Geometry:
     if coefficients is None:
         equations: list[tuple[float, ...]] = []
@@ -160,125 +117,60 @@ def _perspective(
     return _homography(geometry, new_size, coefficients)
 
 
-# For each kernel that moves pixels: its rule, and the arguments with which that is tried.
-_Geometric = Mapping[str, tuple[Rule, tuple[object, ...]]]
-_NEAREST = InterpolationMode.NEAREST
-_MATRIX = [0.91, 0.23, 1.3, -0.31, 1.13, -2.2]
-_HOMOGRAPHY = [*_MATRIX, 0.003, 0.007]
-_CORNERS = [[0, 0], [19, 0], [19, 13], [0, 13]], [[2, 1], [17, 2], [18, 12], [1, 10]]
-_PAD: _Geometric = {"pad": (_pad, ([1, 2, 3, 4], 0, "reflect"))}
-_V1: _Geometric = {
-    **_PAD,
-    "affine": (_centred_matrix, (_MATRIX, "nearest")),
-    "crop": (_crop, (2, 5, 9, 11)),
-    "hflip": (_hflip, ()),
-    "perspective": (_homography, (_HOMOGRAPHY, "nearest")),
-    "resize": (_resize, ([9, 23], "nearest")),
-    "rotate": (_centred_matrix, (_MATRIX, "nearest", True)),
-    "vflip": (_vflip, ()),
+def _on_planes(rule: Rule) -> Watcher:
+    """The kernels take a tensor's last two axes for its height and width."""
+
+    def watch(recorder: Recorder, arguments: Arguments) -> Finish | None:
+        image = first(arguments)
+        return None if is_channels_last(image) else recorder.expect(image, rule, arguments)
+
+    return watch
+
+
+def _normalize(recorder: Recorder, arguments: Arguments) -> Finish | None:
+    recorder.normalisation = arguments["mean"], arguments["std"]
+    return recorder.expect(first(arguments), unmoved, arguments)
+
+
+_SHARED: dict[str, Rule] = {"crop": _crop, "pad": _pad, "resize": _resize}
+_V1: dict[str, Rule] = _SHARED | {
+    "affine": _centred_matrix,
+    "hflip": _hflip,
+    "perspective": _homography,
+    "rotate": _centred_matrix,
+    "vflip": _vflip,
 }
-_V2: _Geometric = {
-    **_PAD,
-    "affine": (_affine, (17.0, [2.0, -1.0], 1.1, [9.0, -14.0], _NEAREST, None, [4.0, 5.0])),
-    "center_crop": (_center_crop, ([9, 11],)),
-    "crop": _V1["crop"],
-    "horizontal_flip": (_hflip, ()),
-    "perspective": (_perspective, (*_CORNERS, _NEAREST)),
-    "resize": (_resize, ([9, 23], _NEAREST)),
-    "resized_crop": (_resized_crop, (2, 5, 9, 11, [7, 23], _NEAREST)),
-    "rotate": (_rotate, (17.0, _NEAREST, True)),
-    "vertical_flip": (_vflip, ()),
+_V2: dict[str, Rule] = _SHARED | {
+    "affine": _affine,
+    "center_crop": _center_crop,
+    "horizontal_flip": _hflip,
+    "perspective": _perspective,
+    "rotate": _rotate,
+    "vertical_flip": _vflip,
 }
-_COLOUR: dict[str, Rule] = {"normalize": normalised} | dict.fromkeys(
-    (
-        *("adjust_brightness", "adjust_contrast", "adjust_gamma", "adjust_hue"),
-        *("adjust_saturation", "adjust_sharpness", "autocontrast", "convert_image_dtype"),
-        *("equalize", "erase", "gaussian_blur", "gaussian_noise", "grayscale_to_rgb", "invert"),
-        *("jpeg", "permute_channels", "posterize", "rgb_to_grayscale", "solarize", "to_dtype"),
-    ),
-    unmoved,
+_COLOUR = (
+    *("adjust_brightness", "adjust_contrast", "adjust_gamma", "adjust_hue", "adjust_saturation"),
+    *("adjust_sharpness", "autocontrast", "convert_image_dtype", "equalize", "erase"),
+    *("gaussian_blur", "gaussian_noise", "grayscale_to_rgb", "invert", "jpeg", "permute_channels"),
+    *("posterize", "rgb_to_grayscale", "solarize", "to_dtype", "to_grayscale"),
 )
-_CONVERSIONS = ("pil_to_tensor", "to_image", "to_pil_image", "to_tensor")
 
 
-def _agrees(kernel: Function, rule: Rule, arguments: tuple[object, ...], on_pillow: bool) -> bool:
-    """Whether the kernel moves an image of its own pixel numbers as the rule says."""
-    numbers = np.arange(1, 1 + 14 * 20, dtype=np.uint16).reshape(14, 20)
-    plane = numbers.astype(np.float32)
-    image = Image.fromarray(plane) if on_pillow else tv_tensors.Image(torch.from_numpy(plane))
-    with contextlib.suppress(Exception):  # a changed kernel may raise anything
-        result = Context().run(kernel, image, *arguments)  # outside the recording
-        geometry = rule(Geometry((14, 20)), size_of(cast(ImageLike, result)), *arguments)
-        return bool(geometry and (geometry.look_up(numbers) == np.asarray(result)).mean() > 0.95)
-    return False
+def _watchers() -> Iterator[tuple[str, dict[str, Watcher]]]:
+    """Each module of `torchvision.transforms`, with the watchers of its functions."""
+    keeps = by_rule(unmoved)
+    colour: dict[str, Watcher] = dict.fromkeys(_COLOUR, keeps) | {"normalize": _normalize}
+    v1, v2 = ({name: _on_planes(rule) for name, rule in rules.items()} for rules in (_V1, _V2))
+    yield "functional", dict.fromkeys(("pil_to_tensor", "to_pil_image", "to_tensor"), keeps)
+    yield "_functional_pil", {"adjust_hue": keeps, "to_grayscale": keeps, "pad": by_rule(_pad)}
+    yield "_functional_tensor", colour | v1
+    kernels = {f"{name}_image": watcher for name, watcher in (colour | v2).items()}
+    for part in "augment", "color", "geometry", "misc", "type_conversion":
+        yield f"v2.functional._{part}", kernels | {"to_image": keeps, "_jpeg_image_pil": keeps}
 
 
-def _tried(
-    kernel: Function, rule: Rule, arguments: tuple[object, ...], on_pillow: bool = False
-) -> Function:
-    agrees = cache(partial(_agrees, kernel, rule, arguments, on_pillow))
-
-    def accepts(image: object) -> TypeGuard[ImageLike]:
-        """The kernels take a tensor's last two axes for its height and width."""
-        if not is_image(image) or (isinstance(image, Tensor) and is_channels_last(image)):
-            return False
-        return agrees()
-
-    return watched(kernel, rule, accepts)
-
-
-@cache
-def _watched_kernel(name: str, kernel: Function, kind: type) -> Function:
-    on_pillow = issubclass(kind, Image.Image)
-    if is_from(kernel, "torchvision") and (on_pillow or kind in (Tensor, tv_tensors.Image)):
-        if name in _COLOUR:
-            return watched(kernel, _COLOUR[name])
-        if name in (_PAD if on_pillow else _V2):
-            return _tried(kernel, *_V2[name], on_pillow)
-    return kernel
-
-
-def _with_watched_kernels(get_kernel: Function) -> Function:
-    """v2 looks a kernel up at each call, by the public function and the type of the image."""
-
-    def get_watched(functional: Function, input_type: type, **options: object) -> Function:
-        kernel = cast(Function, get_kernel(functional, input_type, **options))
-        if kernel.__name__ == "<lambda>":  # made afresh for a type that has no kernel
-            return kernel
-        return _watched_kernel(functional.__name__, kernel, input_type)
-
-    return get_watched
-
-
-def _patches() -> Iterator[Patch]:
-    colour: dict[str, Wrap] = {name: partial(watched, rule=rule) for name, rule in _COLOUR.items()}
-    unmoving: Wrap = partial(watched, rule=unmoved)
-    conversions = dict.fromkeys(_CONVERSIONS, unmoving)
-    on_tensors: dict[str, Wrap] = {
-        name: partial(_tried, rule=rule, arguments=arguments)
-        for name, (rule, arguments) in _V1.items()
-    }
-    on_pillow: dict[str, Wrap] = {
-        "adjust_hue": unmoving,
-        "to_grayscale": unmoving,
-        "pad": partial(_tried, rule=_pad, arguments=_PAD["pad"][1], on_pillow=True),
-    }
-    to_tensor: dict[str, Wrap] = {"to_tensor": lambda own: unmoving(quick_to_tensor(own))}
-    normalize: dict[str, Wrap] = {
-        "normalize": lambda own: watched(quick_normalize(own), normalised)
-    }
-    dispatch: dict[str, Wrap] = {"_get_kernel": _with_watched_kernels}
-    modules = {
-        "functional": conversions | to_tensor,
-        "_functional_tensor": colour | on_tensors | normalize,
-        "_functional_pil": on_pillow,
-        "v2.functional": conversions,
-        "v2._transform": dispatch,
-        **{f"v2.functional._{part}": dispatch for part in ("augment", "color", "geometry", "misc")},
-    }
-    for name, wraps in modules.items():
-        with contextlib.suppress(ImportError):  # its functions then go unrecorded
-            yield Patch(import_module(f"torchvision.transforms.{name}"), "torchvision", wraps)
-
-
-PATCHES = tuple(_patches())
+WATCHERS = {
+    (f"torchvision.transforms.{module}", name): watcher
+    for module, watchers in _watchers()
+    for name, watcher in watchers.items()
+}

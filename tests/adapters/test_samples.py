@@ -1,6 +1,5 @@
 import gc
-import pickle
-from collections import namedtuple
+from collections import UserDict, namedtuple
 
 import numpy as np
 import pytest
@@ -11,7 +10,13 @@ from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder, VisionDataset
 
-from occamix_cache import OcCaMixError
+from occamix_cache import (
+    OcCaMixError,
+    SuperpixelDataset,
+    SuperpixelTransform,
+    UnreadableImageError,
+    open_dataset,
+)
 from occamix_cache.adapters.samples import Samples
 
 SMALL, LARGE = T.Resize(8), T.Resize(16)
@@ -43,38 +48,37 @@ class Delegating(Dataset):
         return getattr(self.base, name)
 
 
+def training(dataset, index=0, columns=None):
+    return Samples(dataset, columns).read(index, strict=True)
+
+
 def test_later_changes_take_effect(folder):
     first, second = ImageFolder(folder), ImageFolder(folder, LARGE)
     both = ConcatDataset([first, second])
     subset = Subset(both, [0])
-    samples = Samples(subset)
-    assert samples[0][1:] == (0, ())
+    wrapped = SuperpixelDataset(subset, None, q_range=(4, 4))
     first.transform = SMALL
-    assert samples[0][2] == (SMALL,) and samples[0][0].size == (80, 60)
+    assert wrapped[0].image.height == 8
     subset.indices = [17, 0]
-    assert (len(samples), samples[0][1:]) == (2, (2, (LARGE,)))
-    both.datasets[1] = first
-    assert samples[0][2] == (SMALL,)
-    subset.dataset, subset.indices = second, [3]
-    assert (samples[0][1:], samples.key(0)) == ((1, (LARGE,)), "class1/0001.png")
-    second.transform = None
-    assert samples[0][2] == ()
+    assert (len(wrapped), wrapped[0][:2]) == (2, second[8])
+    wrapped.transform = T.Resize(12)
+    assert (wrapped[0].image.height, wrapped[1].image.height, subset[0][0].height) == (12, 12, 16)
 
 
-def test_the_users_dataset_still_runs_its_transform(folder):
-    dataset = ImageFolder(folder, SMALL)
+def test_a_librarys_dataset_gives_the_same_images_with_its_transform_taken_away(folder):
+    dataset = Subset(ConcatDataset([ImageFolder(folder, SMALL), open_dataset("sample")]), [2, 10])
     samples = Samples(dataset)
-    assert (samples[0][0].height, dataset[0][0].height, dataset.transform) == (60, 8, SMALL)
-    copy = pickle.loads(pickle.dumps(samples))
-    copy.dataset.transform = LARGE
-    assert (copy[0][2], samples[0][2]) == ((LARGE,), (SMALL,))
+    for index, transforms in enumerate([1, 0]):
+        image, target = samples.decode(index)
+        assert samples.read(index)[:2] == (image, target) and image.height >= 60
+        assert len(samples.read(index)[2]) == transforms
+    assert dataset[0][0].height == 8
 
 
 def test_a_dataset_that_delegates():
     base = Base(SMALL)
     base.classes = np.array(["a", "b"])
-    samples = Samples(Delegating(Subset(Delegating(base), [1])))
-    assert samples[0] == (IMAGE, 0, (SMALL,))
+    assert training(Delegating(Subset(Delegating(base), [1])))[:2] == (IMAGE, 0)
     assert Samples(Delegating(base)).classes == ["a", "b"]
 
 
@@ -99,30 +103,57 @@ def test_datasets_of_unusual_classes():
     rows.transform, slotted.image = SMALL, IMAGE
     paired = Paired(transform=SMALL, target_transform=lambda target: target + 1)
     for dataset in rows, slotted, paired:
-        assert Samples(dataset)[0] == (IMAGE, 0, (SMALL,))
+        image, target, transforms = training(dataset)
+        assert (image, target, [transform.size for transform in transforms]) == (IMAGE, 0, [8])
     gc.collect()
     assert slotted[0][0].height == 8
 
 
+def test_the_source_is_what_the_transform_is_given():
+    def cropped(self):
+        return self.transform(LARGE(IMAGE.crop((0, 0, 50, 50)))), 0
+
+    assert training(Base(SMALL, cropped))[0] == LARGE(IMAGE.crop((0, 0, 50, 50)))
+    assert training(Base(None, lambda self: (LARGE(IMAGE), 0))) == (IMAGE, 0, (LARGE,))
+    untraceable = T.Lambda(lambda image: np.array(image)[::2])
+    assert training(Base(None, lambda self: (untraceable(IMAGE), 0)))[0].shape == (30, 80, 3)
+
+
 @pytest.mark.parametrize(
-    "row",
+    ("row", "advice", "columns"),
     [
-        lambda self: (self.transform(IMAGE).flip(2), 0),
-        lambda self: (torch.stack([self.transform(IMAGE)]), 0),
-        lambda self: self.transform(IMAGE, IMAGE),
-        lambda self: (self.transform(IMAGE), self.transform(IMAGE)),
-        lambda self: (IMAGE, tv_tensors.Mask(torch.zeros(60, 80))),
-        lambda self: (IMAGE, IMAGE.convert("1")),
-        lambda self: (IMAGE, {"boxes": torch.zeros(1, 4)}),
-        lambda self: (IMAGE, 3, "a.png"),
-        lambda self: {"image": IMAGE, "category": np.int64(7), "id": 3},
-        lambda self: {"image": IMAGE, "label": 1, "target": 2},
-        lambda self: {"photo": IMAGE, "label": 1},
+        ((IMAGE, IMAGE), "two views", (0, None)),
+        ((IMAGE, tv_tensors.Mask(torch.zeros(60, 80))), "paste", (0, None)),
+        ((IMAGE, {"boxes": torch.zeros(1, 4)}), "or None, with columns=", (0, None)),
+        ((IMAGE, 3, "a.png"), r"columns=\(0, 1\)", (0, 1)),
+        ((3, IMAGE), "or None, with columns=", (1, 0)),
+        ({"image": IMAGE, "kind": 7, "id": 3}, r"columns=\('image', None\)", ("image", None)),
+        ({"photo": IMAGE, "label": 1}, r"columns=\('IMAGE', 'label'\)", ("photo", "label")),
     ],
 )
-def test_refusals_point_to_the_transform(row):
-    with pytest.raises(OcCaMixError, match="SuperpixelTransform"):
-        Samples(Base(SMALL, row)).check_rows()
+def test_a_refused_row_is_read_once_its_advice_is_followed(row, advice, columns):
+    with pytest.raises(OcCaMixError, match=advice):
+        training([row])
+    assert training([row], columns=columns)[0] == IMAGE
+
+
+def processor(image):
+    return UserDict(pixel_values=T.ToTensor()(image)[None])
+
+
+@pytest.mark.parametrize(
+    ("step", "advice", "remedy"),
+    [
+        (processor, r"\['pixel_values'\]\[0\]", lambda result: result["pixel_values"][0]),
+        (lambda image: {"image": image}, r"result\['image'\]", lambda result: result["image"]),
+        (lambda image: T.ToTensor()(image)[None], r"images\[0\]", lambda images: images[0]),
+    ],
+)
+def test_a_refused_view_is_served_once_its_advice_is_followed(dataset, cache, step, advice, remedy):
+    with pytest.raises(OcCaMixError, match=advice):
+        SuperpixelDataset(dataset, cache, transform=step)[0]
+    mended = SuperpixelDataset(dataset, cache, transform=T.Compose([step, remedy]))
+    assert (mended[0].superpixels.shape, mended.hits) == ((64, 64), 1)
 
 
 def test_a_stream_is_refused():
@@ -130,8 +161,17 @@ def test_a_stream_is_refused():
         __iter__ = iter
         __len__ = Base.__len__
 
-    with pytest.raises(OcCaMixError, match="SuperpixelTransform"):
+    with pytest.raises(OcCaMixError, match=r"'shards'.*SuperpixelTransform"):
         Samples(Stream())
+
+
+def test_the_limit_of_pixels_holds_for_arrays_and_tensors():
+    array = np.broadcast_to(np.uint8(0), (40_000, 40_000, 3))
+    for image in array, torch.zeros(1).expand(3, 40_000, 40_000):
+        with pytest.raises(UnreadableImageError, match="past the limit"):
+            Samples([image]).decode(0)
+        with pytest.raises(UnreadableImageError, match="past the limit"):
+            SuperpixelTransform(None, None, q_range=(9, 9))(image)
 
 
 Row = namedtuple("Row", "id image label")
@@ -153,21 +193,20 @@ Row = namedtuple("Row", "id image label")
     ],
 )
 def test_columns(row, columns, target):
-    samples = Samples([row], columns)
-    assert samples[0] == (IMAGE, target, ()) and samples.decode(0) == (IMAGE, target)
+    assert training([row], 0, columns)[:2] == Samples([row], columns).decode(0) == (IMAGE, target)
 
 
 @pytest.mark.parametrize("columns", ["image", ("image",), (0, 0), (None, 1), ("image", "lable")])
 def test_wrong_columns_are_refused(columns):
     with pytest.raises(OcCaMixError, match="columns="):
-        Samples([{"image": IMAGE, "label": 1}], columns)[0]
+        training([{"image": IMAGE, "label": 1}], 0, columns)
 
 
 def test_fields_that_are_left_out_are_named_once():
-    samples = Samples([{"image": IMAGE, "label": n, "id": 9} for n in range(3)])
+    rows = [{"image": IMAGE, "label": n, "id": 9} for n in range(3)]
     with pytest.warns(UserWarning, match="leave out 'id'") as caught:
-        assert [samples[n][1] for n in range(3)] == [0, 1, 2]
-    assert len(caught) == 1
+        assert [row.target for row in SuperpixelDataset(rows, None, q_range=(4, 4))] == [0, 1, 2]
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 @pytest.mark.filterwarnings("error")

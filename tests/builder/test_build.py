@@ -303,7 +303,7 @@ class Augmenting:
 @pytest.mark.parametrize(
     ("dataset", "options", "message"),
     [
-        (Augmenting(T.RandomHorizontalFlip()), {}, "augments at random"),
+        (Augmenting(lambda x: x.rotate(np.random.rand() * 90)), {}, "augments at random"),
         (
             Augmenting(partial(lambda lock, image: image, threading.Lock())),
             {"workers": 2},

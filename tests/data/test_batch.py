@@ -38,7 +38,7 @@ def test_batches_and_samples_are_rebuilt_as_trainers_rebuild_them():
 )
 def test_targets_are_stacked_image_by_image(targets, expected):
     rows = Samples([(photo(0), target) for target in targets])
-    by_torch = default_collate([rows[n][1] for n in range(2)])
+    by_torch = default_collate([rows.read(n, strict=True)[1] for n in range(2)])
     for found in collate(samples(*targets)).targets, by_torch:
         assert found.dtype == expected.dtype and torch.equal(found, expected)
 

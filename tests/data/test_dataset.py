@@ -4,6 +4,7 @@ import pickle
 import shutil
 import sys
 import warnings
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -290,8 +291,13 @@ def test_hugging_face_datasets(dataset, cache, tmp_path):
         SuperpixelCache(build_cache(rows, tmp_path / "c.h5", **SMALL)).targets.tolist()
         == [0, 1, 2] * 4
     )
-    with pytest.raises(OcCaMixError, match="with_format"):
-        SuperpixelDataset(rows.with_transform(lambda b: b | {"pixel_values": b["img"]}), cache)
+    theirs = rows.with_transform(lambda b: b | {"pixel_values": [*map(CROP, b["img"])]})
+    with pytest.raises(OcCaMixError, match=r"columns=\('pixel_values', 'fine_label'\)"):
+        SuperpixelDataset(theirs, cache)
+    wrapped = SuperpixelDataset(theirs, cache, columns=("pixel_values", "fine_label"))
+    assert (wrapped[1].image.shape, wrapped.hits) == ((3, 32, 32), 1)
+    named = rows.cast_column("fine_label", datasets.ClassLabel(names=["a", "b", "c"]))
+    assert SuperpixelDataset(named.remove_columns("id"), cache).classes == ["a", "b", "c"]
     with pytest.raises(OcCaMixError, match="Choose one"):
         SuperpixelDataset(datasets.DatasetDict(train=rows), cache)
 
@@ -352,9 +358,24 @@ def test_a_superpixel_transform_pickles_and_gives_the_datasets_sample(dataset, c
         SuperpixelTransform(T.FiveCrop(9), cache)(dataset[0][0])
 
 
-def test_work_after_the_transform_is_refused_and_not_lost(cache):
-    with pytest.raises(OcCaMixError, match="after its transform"):
-        SuperpixelDataset(Homemade(T.ToTensor(), lambda t, x: t(x).flip(2)), cache)
+def test_work_after_the_transform_is_kept_and_checked(cache):
+    scaled = SuperpixelDataset(Homemade(T.ToTensor(), lambda t, x: t(x) * 2 - 1), cache)
+    assert torch.equal(scaled[1].image, scaled.dataset[1][0]) and scaled.hits == 1
+    flipped = SuperpixelDataset(Homemade(T.ToTensor(), lambda t, x: t(x).flip(2)), cache)
+    with pytest.warns(CacheMissWarning, match="the dataset's own code"):
+        assert torch.equal(flipped[1].image, flipped.dataset[1][0])
+
+
+def test_views_are_counted_after_the_sharing_strategy_changes(dataset):
+    wrapped = SuperpixelDataset(dataset, None, q_range=(9, 9))
+    before = torch.multiprocessing.get_sharing_strategy()
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    try:
+        twin = pickle.loads(ForkingPickler.dumps(wrapped))  # as a spawned worker gets it
+    finally:
+        torch.multiprocessing.set_sharing_strategy(before)
+    twin[0], wrapped[1]
+    assert wrapped.misses == 2
 
 
 def epochs(wrapped, count=2, **options):

@@ -4,6 +4,7 @@ import functools
 import os
 import random
 import runpy
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,7 @@ from torchvision.transforms import _functional_tensor, v2
 from torchvision.transforms import functional as TF
 
 from occamix_cache import SuperpixelTransform
+from occamix_cache.follow import run
 from occamix_cache.follow.run import follow
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
@@ -211,13 +213,10 @@ def test_a_decorated_step_is_followed_for_what_it_does(monkeypatch):
     assert np.array_equal(geometry.look_up(NUMBERS), NUMBERS[::-1, ::-1])
 
 
-@pytest.mark.parametrize("as_torchvisions_own", [False, True])
-def test_a_changed_kernel_is_a_miss(monkeypatch, as_torchvisions_own):
+def test_a_replaced_kernel_is_a_miss(monkeypatch):
     changed = functools.wraps(_functional_tensor.hflip)(lambda image: image.flip(-2))
-    kernel = _functional_tensor.vflip if as_torchvisions_own else changed
-    monkeypatch.setattr(_functional_tensor, "hflip", kernel)
+    monkeypatch.setattr(_functional_tensor, "hflip", changed)
     assert not is_followed(T.ToTensor(), T.RandomHorizontalFlip(1))
-    assert _functional_tensor.hflip is kernel
 
 
 class Turn(A.DualTransform):
@@ -245,10 +244,13 @@ class Upend(A.HorizontalFlip):
         Upend(p=1),
         A.Lambda(image=upend, mask=leave),
         A.SelectiveChannelTransform([A.VerticalFlip(p=1)], channels=[0]),
+        A.ZoomBlur(p=1),
+        A.MotionBlur(p=1),
+        A.GlassBlur(p=1),
     ],
     ids=lambda step: type(step).__name__,
 )
-def test_a_users_code_in_albumentations_is_not_trusted(step):
+def test_steps_of_albumentations_that_move_pixels_unrecorded_are_misses(step):
     assert follow([A.Compose([step])], picture()).geometry.unsupported
 
 
@@ -259,16 +261,121 @@ def test_an_albumentations_step_can_be_declared():
     assert pipeline[0][0] is step
 
 
-def test_the_libraries_are_restored_even_after_an_error():
+def test_only_the_declared_one_of_two_like_functions_is_trusted():
+    darken, mirror = through_numpy(lambda x: x // 3), through_numpy(np.fliplr)
+    assert not follow([darken], picture(), [darken]).geometry.unsupported
+    assert follow([mirror], picture(), [darken]).geometry.unsupported
+
+
+def test_no_library_is_changed_while_a_transform_runs():
     owners = Image, Image.Image, TF, _functional_tensor, v2.functional, A.BasicTransform
-    before = [dict(vars(owner)) for owner in owners]
+    before, during = [dict(vars(owner)) for owner in owners], []
+    assert is_followed(lambda x: during.extend(dict(vars(owner)) for owner in owners) or x)
+    assert during == before
+
+
+def test_the_hook_is_given_back_after_an_error():
+    hooks = sys.gettrace(), sys.getprofile()
     with pytest.raises(ValueError, match="crop size"):
         follow([T.RandomCrop(999)], picture())
-    assert [dict(vars(owner)) for owner in owners] == before
+    assert (sys.gettrace(), sys.getprofile()) == hooks
+
+
+@pytest.mark.parametrize("taken", [["trace"], ["profile"], ["trace", "profile"]])
+def test_a_debugger_and_a_profiler_keep_their_hooks(taken):
+    seen, before = [], (sys.gettrace(), sys.getprofile())
+    try:
+        sys.settrace(None)
+        for name in taken:
+            getattr(sys, f"set{name}")(lambda frame, *_: seen.append(frame.f_code.co_name))
+        geometry = follow([TF.hflip], picture()).geometry
+    finally:
+        sys.settrace(before[0])
+        sys.setprofile(before[1])
+    assert "transpose" in seen
+    if len(taken) == 2:
+        assert "debugger" in geometry.unsupported
+    else:
+        assert np.array_equal(geometry.look_up(NUMBERS), NUMBERS[:, ::-1])
+
+
+def test_a_watcher_that_fails_gives_a_miss(monkeypatch):
+    monkeypatch.setitem(run._WATCHERS, ("PIL.Image", "transpose"), lambda *_: 1 / 0)
+    view, geometry, _ = follow([TF.hflip], picture())
+    assert view == ImageOps.mirror(picture()) and "ZeroDivisionError" in geometry.unsupported
+
+
+def test_a_compiled_transform_runs_and_is_checked():
+    image = TF.to_tensor(picture())
+    for step, is_hit in (v2.RandomHorizontalFlip(1), False), (v2.Normalize([0.5], [0.2]), True):
+        view, geometry, _ = follow([torch.compile(step, backend="eager")], image)
+        assert torch.equal(view, step(image)) and (not geometry.unsupported) == is_hit
+
+
+def test_a_transform_can_ask_for_a_smaller_decoding(tmp_path):
+    def quickly(image):
+        image.draft("RGB", (16, 16))
+        return TF.hflip(image)
+
+    picture().save(tmp_path / "a.jpg")
+    view, geometry, _ = follow([quickly], Image.open(tmp_path / "a.jpg"))
+    assert view == quickly(Image.open(tmp_path / "a.jpg")) and geometry.size == (16, 16)
+    assert geometry.footprint().area == 1
+
+
+def moved(array, generator):
+    """Two pixels swapped, or a patch of any size swapped, flipped, rolled or shuffled."""
+    side, array = len(array), array.copy()
+    size = int(side ** generator.random() + 0.5)
+    y, x, v, u = generator.integers(0, side - size + 1, 4)
+    patch, other = array[y : y + size, x : x + size], array[v : v + size, u : u + size]
+    kind = generator.integers(4) if size > 1 else 0
+    if kind == 0:
+        patch[:], other[:] = other.copy(), patch.copy()
+    elif kind == 3:
+        patch[:] = generator.permutation(patch.reshape(size * size, -1)).reshape(patch.shape)
+    else:
+        patch[:] = patch[:, ::-1].copy() if kind == 1 else np.roll(patch, 1, 0)
+    return array
+
+
+def move_in_place(tensor, move):
+    tensor.numpy()[:] = move(tensor.numpy().transpose(1, 2, 0)).transpose(2, 0, 1)
+    return tensor
+
+
+def paste_moved(image, move):
+    image.paste(Image.fromarray(move(np.array(image))))
+    return image
+
+
+@pytest.mark.parametrize("side", [32, 224])
+def test_no_move_of_any_size_gives_a_misaligned_hit(side):
+    """A hit is right only if the move exchanged equal pixels, and so changed nothing."""
+    noise = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
+    images = [*(photo(number, (side, side)) for number in range(5)), Image.fromarray(noise)]
+    changes = 0
+    for seed in range(300):
+        image = images[seed % 6]
+
+        def move(array, seed=seed):
+            return moved(array, np.random.default_rng(seed))
+
+        steps = [
+            [through_numpy(move)],
+            [functools.partial(paste_moved, move=move), T.ToTensor()],
+            [T.ToTensor(), functools.partial(move_in_place, move=move), T.Normalize(0.5, 0.2)],
+            [np.array, move, lambda x: x / 127.5 - 1],
+            [T.ToTensor(), lambda x: x * 3 - 1, functools.partial(move_in_place, move=move)],
+        ][seed % 5]
+        is_changed = not np.array_equal(move(np.array(image)), image)
+        changes += is_changed
+        assert is_followed(*steps, image=image.copy()) != is_changed, seed
+    assert changes > 250
 
 
 def test_threads_keep_their_own_records():
-    barrier, crop = threading.Barrier(2, timeout=30), Image.Image.crop
+    barrier = threading.Barrier(2, timeout=30)
 
     def look_up(flip):
         steps = [lambda x: (barrier.wait(), x)[1], flip, lambda x: (barrier.wait(), x)[1]]
@@ -277,4 +384,3 @@ def test_threads_keep_their_own_records():
     with ThreadPoolExecutor(2) as pool:
         across, down = pool.map(look_up, [TF.hflip, TF.vflip])
     assert np.array_equal(across, NUMBERS[:, ::-1]) and np.array_equal(down, NUMBERS[::-1])
-    assert Image.Image.crop is crop

@@ -195,6 +195,20 @@ def test_timm_operations(name):
     check(auto_augment.AutoAugment([[operation]]))
 
 
+@pytest.mark.parametrize("T", [v1, v2])
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
+def test_padding_on_one_side_of_an_image_that_is_cut_on_the_other(T, mode, monkeypatch):
+    crop = Image.Image._crop  # Pillow 13 refuses the NumPy integers that torchvision gives it
+    monkeypatch.setattr(Image.Image, "_crop", lambda x, im, box: crop(x, im, [*map(int, box)]))
+    numbers = np.arange(1, 1 + 20 * 128, dtype=np.uint16).reshape(20, 128)
+    planes = np.float32(numbers)
+    images = [Image.fromarray(planes)] + [torch.tensor(planes)[None]] * (mode != "symmetric")
+    for image in images:
+        view, geometry, _ = follow([T.Pad([50, -3, -90, 2], padding_mode=mode)], image)
+        assert not geometry.unsupported
+        assert np.array_equal(geometry.look_up(numbers), np.squeeze(view))
+
+
 def letterbox(image):
     square = Image.new(image.mode, (250, 240))
     square.paste(image, (7, 31))
@@ -207,6 +221,7 @@ def letterbox(image):
         *(methodcaller("transpose", method) for method in Image.Transpose),
         methodcaller("rotate", 33, translate=(9, -4), center=(40, 70)),
         methodcaller("crop", (-9.6, 10.4, 150, 200)),
+        methodcaller("crop", (-9.5, 10.5, 150, 200)),
         methodcaller("resize", (90, 140), Image.Resampling.BILINEAR, (20.5, 9, 200, 150)),
         methodcaller("transform", (99, 77), Image.Transform.EXTENT, (20, -9, 200, 150), 2),
         partial(ImageOps.fit, size=(100, 140), centering=(0.2, 0.9)),

@@ -1,0 +1,101 @@
+"""Look at a user's dataset without leaving a mark on it, or on the random generators."""
+
+import contextlib
+import copy
+import io
+import operator
+import pickle
+import random
+import sys
+import weakref
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from ..follow.run import own_transforms
+from ..pixels import is_tensor
+from .protocols import Transform
+
+_T = TypeVar("_T")
+_SHARED = type, FunctionType, ModuleType, np.ndarray, Image.Image
+_LONG = 1000  # items, past which a list or a dict is copied without copying what it holds
+
+
+def private_copy(dataset: _T) -> _T:
+    """A copy like a loader's worker gets, but with the same pixels, classes and functions.
+
+    A dataset that cannot be pickled, as it holds an open file or a lock, is given back as it is.
+    """
+    shared: list[object] = []
+    buffers: list[pickle.PickleBuffer] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value: object) -> int | None:
+            if isinstance(value, list | dict) and len(value) > _LONG:
+                shared.append(copy.copy(value))
+            elif is_tensor(value) or isinstance(value, _SHARED):
+                shared.append(value)
+            else:
+                return None
+            return len(shared) - 1
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> object:
+            return shared[index]
+
+    try:
+        Pickler(file := io.BytesIO(), 5, buffer_callback=buffers.append).dump(dataset)
+        return Unpickler(io.BytesIO(file.getvalue()), buffers=buffers).load()
+    except Exception:  # the user's objects may raise anything
+        return dataset
+
+
+def with_transform(dataset: _T, transform: Transform | None) -> _T:
+    """A shallow copy with another transform in place of the outermost, if the dataset has one."""
+    state = getattr(dataset, "__dict__", {})
+    changes = {
+        name: with_transform(own, transform) if _is_pair(own) else transform
+        for name, own in own_transforms(dataset).items()
+    } or {
+        name: with_transform(value, transform)
+        for name, value in state.items()
+        if _is_dataset(value)
+    }
+    if isinstance(state.get("datasets"), list):  # of a ConcatDataset
+        parts = [with_transform(part, transform) for part in state["datasets"]]
+        if any(map(operator.is_not, parts, state["datasets"])):
+            changes["datasets"] = parts
+    if all(state[name] is value for name, value in changes.items()):
+        return dataset
+    changed = copy.copy(dataset)
+    vars(changed).update(changes)
+    if hasattr(type(dataset), "__del__"):  # which would close files that the two share
+        weakref.finalize(dataset, id, changed)
+    return changed
+
+
+def _is_pair(transform: object) -> bool:
+    """torchvision keeps `transform` and `target_transform` together in `transforms` too."""
+    return type(transform).__name__ == "StandardTransform"
+
+
+def _is_dataset(value: object) -> bool:
+    kind = type(value)
+    return hasattr(kind, "__getitem__") and hasattr(kind, "__len__") and not callable(value)
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, and put them back afterwards."""
+    with contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        random.seed(seed)
+        np.random.seed(seed)
+        if generator := getattr(sys.modules.get("torch"), "default_generator", None):
+            restore.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        yield
