@@ -188,18 +188,22 @@ def _checked(options: Options) -> Settings:
 
 
 def refuse_random(samples: Samples, count: int) -> None:
-    """Images are found by their pixels, so a dataset must give the same ones every time."""
-    pixels = 0
+    """Images are found by their pixels, so a dataset must give the same ones every time.
+
+    A few rows may change, as many datasets give a random row in place of a corrupt file.
+    """
+    changed, tried, pixels = [], 0, 0
     for index, image in samples.spread(8, count):
         first = fingerprint(image)
-        for _ in range(3):
-            if fingerprint(samples.decode(index)[0]) != first:
-                raise OcCaMixError(
-                    f"Expected image {index} to be the same each time, but it changed: the "
-                    "dataset augments at random, so nothing in its cache would ever match. Keep "
-                    "the augmentation in its `transform` attribute, which a build does not run, "
-                    "or build from the dataset without its augmentation."
-                )
-        pixels += image.width * image.height
-        if pixels > 8e6:  # large photographs take too long to decode this often
-            return
+        if any(fingerprint(samples.decode(index)[0]) != first for _ in range(3)):
+            changed.append(index)
+        tried, pixels = tried + 1, pixels + image.width * image.height
+        if pixels > 8e6 and not changed:  # large photographs take too long to decode this often
+            break
+    if len(changed) > tried / 2:
+        raise OcCaMixError(
+            f"Expected image {changed[0]} to be the same each time, but it changed, so nothing in "
+            "a cache would ever match. The dataset augments at random outside its transform, or "
+            "remembers rows that it has transformed. Move the augmentation into its `transform` "
+            "attribute, and remember only images from before it."
+        )

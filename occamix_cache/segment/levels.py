@@ -18,7 +18,7 @@ Shape = tuple[int, int]  # height, width
 LONGEST_SIDE = 4  # times `size`, which holds a 16:1 panorama at full resolution
 
 # A view's border cuts superpixels in two, which adds about this many rows and columns of them.
-_CUT_BY_BORDER = 0.6
+_CUT_BY_BORDER = 0.75
 # Padding cuts them too, whereas live SLIC would merge slivers of it into its neighbours.
 _CUT_BY_PADDING = 0.18
 

@@ -97,7 +97,7 @@ def test_a_repeated_image_is_segmented_once(tmp_path, segmented):
 def test_defaults_come_from_the_preset_or_the_images(tmp_path):
     make_cub(tmp_path / "cub")
     cub = build_cache(open_dataset("cub", tmp_path), tmp_path / "a.h5", dry_run=True).settings
-    assert (cub.size, cub.q_range, cub.q_values[-1], len(cub.q_values)) == (256, (30, 100), 127, 8)
+    assert (cub.size, cub.q_range, cub.q_values[-1], len(cub.q_values)) == (256, (30, 100), 126, 8)
     assert cub.aspect == "square"
     for size, side in ((40, 30), 35), ((600, 400), 256):
         own = build_cache(photos(2, size), tmp_path / "a.h5", dry_run=True).settings
@@ -327,6 +327,14 @@ def test_refusals_leave_nothing_behind(dataset, options, message, tmp_path):
     with pytest.raises(OcCaMixError, match=message):
         build_cache(dataset, tmp_path / "c.h5", **SMALL | options)
     assert not os.listdir(tmp_path)
+
+
+def test_a_dataset_may_give_a_random_row_in_place_of_one_bad_file(tmp_path):
+    class Replacing(Augmenting):
+        def __getitem__(self, index):
+            return photo(index or np.random.randint(1, 9)), 0
+
+    assert build_cache(Replacing(None), tmp_path / "c.h5", **SMALL).images == 9
 
 
 def test_a_dry_run_estimates_the_size_and_writes_nothing(tmp_path):

@@ -167,5 +167,5 @@ def test_every_grid_is_stored_once(size, q_range, grids):
 def test_default_levels_are_even_in_log_q_and_cover_the_crops():
     stored = plan_levels(256, (30, 100), 0.08, 16)
     assert len(stored) == 16
-    assert stored[0] < 30 and stored[-1] == canvas_q(100, 0.08) == 1116
+    assert stored[0] < 30 and stored[-1] == canvas_q(100, 0.08) == 1083
     assert np.ptp(np.diff(np.log(stored))) < 0.05
