@@ -40,7 +40,9 @@ def attention(root: Path, scratch: Path) -> None:
 
 def pasting(root: Path, scratch: Path) -> None:
     """A mix whose attention is given, so that no model runs."""
-    header("Batch", "CutMix, ms", "OcCaMix, ms", "With `shift`, ms")
+    header(
+        "Batch", "CutMix, ms", "Blobs, ms", "Without maps, ms", "OcCaMix, ms", "With `shift`, ms"
+    )
     for dataset, count, size, grid in (
         ("cifar100", 64, 32, 4),
         ("cub", 16, 224, 7),
@@ -54,6 +56,8 @@ def pasting(root: Path, scratch: Path) -> None:
         mixer = partial(oc.OcCaMix, None, p=1, num_classes=200, attention=given)
         jobs = {
             "cutmix": partial(v2.CutMix(num_classes=200), batch.images, batch.targets),
+            "blobs": partial(oc.SuperpixelCutMix(num_classes=200), batch),
+            "no maps": partial(oc.SuperpixelCutMix(num_classes=200), batch[:2]),
             "plain": partial(mixer(), batch),
             "shift": partial(mixer(shift=True), batch),
         }

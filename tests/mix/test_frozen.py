@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from helpers import LOOPBACK, tiny_network
 from torch import nn
 
-from occamix_cache import ModelAttention, OcCaMix
+from occamix_cache import ModelAttention, OcCaMix, SuperpixelCutMix
 
 
 def test_the_model_is_left_as_it_was(batch):
@@ -85,7 +85,19 @@ def train_on_two_ranks(rank, store, batch):
     expected = ModelAttention(plain)(batch[0])
     torch.testing.assert_close(ModelAttention(sharded)(batch[0]), expected)
 
+    # Each rank has other images. Every wrapper must give the mean of the ranks' gradients.
+    alone, half = copy.deepcopy(plain), [part[rank::2] for part in batch]
     shared = nn.parallel.DistributedDataParallel(plain)
+    for by in "cell", "region":
+        for model in alone, sharded, plain, shared:
+            model.zero_grad()
+            SuperpixelCutMix(model, generator=torch.Generator()).loss(half, by=by).backward()
+            for ours, theirs in zip(model.parameters(), alone.parameters(), strict=True):
+                if model is alone:
+                    dist.all_reduce(ours.grad.div_(2))
+                found = ours.grad.full_tensor() if model is sharded else ours.grad
+                torch.testing.assert_close(found, theirs.grad)
+
     torch.manual_seed(rank)  # so the ranks' coins differ
     for model, options in (sharded, {}), (shared, {"forward": lambda x, _: shared(x)}):
         for fast in False, True:

@@ -15,6 +15,7 @@ from occamix_cache import (
     ModelAttention,
     OcCaMix,
     OcCaMixError,
+    SuperpixelCutMix,
     SuperpixelGridCut,
     SuperpixelGridMean,
     SuperpixelGridMix,
@@ -104,7 +105,12 @@ class Fast(OcCaMix):
         super().__init__(model, fast=True, shift=True, **options)
 
 
-@pytest.mark.parametrize("kind", [*MIXERS, Fast])
+class Blobs(SuperpixelCutMix):
+    def __init__(self, model, top_n, **options):
+        super().__init__(model, **options)
+
+
+@pytest.mark.parametrize("kind", [*MIXERS, Fast, Blobs])
 class TestEveryMixer:
     def test_the_label_weight_is_the_share_really_replaced(self, kind, batch):
         images = batch.images + torch.rand_like(batch.images) + 1  # no two pixels are alike
@@ -127,13 +133,15 @@ class TestEveryMixer:
         assert all(map(torch.equal, batch, before)) and torch.equal(torch.get_rng_state(), state)
 
     @pytest.mark.parametrize("device", DEVICES)
-    def test_it_never_reads_from_the_device(self, kind, batch, device):
-        mix, batch = kind(tiny_network().to(device), top_n=3, p=1), batch.to(device)
-        mix(batch)  # tracing the model, which happens once, may read
+    @pytest.mark.parametrize("fields", [3, 2], ids=["with maps", "without"])
+    def test_it_never_reads_from_the_device(self, kind, batch, device, fields):
+        mix = kind(tiny_network().to(device), top_n=3, p=1, q_range=(20, 20))
+        batch = batch.to(device)[:fields]
+        mix.loss(batch)  # the first batch traces the model and fills caches, and may read
         if device == "cuda":
             torch.cuda.set_sync_debug_mode("error")
         try:
-            images, targets = mix(batch)
+            images, targets, *_ = mix.run(batch).details
         finally:
             if device == "cuda":
                 torch.cuda.set_sync_debug_mode("default")

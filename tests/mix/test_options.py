@@ -54,11 +54,6 @@ def test_the_options_work_compiled_with_autocast_accumulation_and_validation(bat
     assert len(graphs) == 2 and all(parameter.grad.any() for parameter in model.parameters())
 
 
-def test_the_options_read_nothing_from_the_device(batch):
-    images, targets = OcCaMix(tiny_network().to("meta"), p=1, **RECIPE)(batch.to("meta"))
-    assert (images.shape, targets.shape) == (batch.images.shape, (5, 3))
-
-
 def test_shifted_is_padding_and_cropping():
     masks, offsets = torch.rand(3, 5, 9) < 0.5, torch.tensor([[2, -3], [0, 0], [-4, 8]])
     for mask, moved, (y, x) in zip(masks, shifted(masks, offsets), offsets.tolist(), strict=True):

@@ -1,5 +1,7 @@
 """The recipes for other libraries are run from docs/trainers.md, by test_docs.py."""
 
+import copy
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -7,8 +9,9 @@ import torch.nn.functional as F
 from helpers import LOOPBACK, tiny_network
 from torch._dynamo.testing import CompileCounter
 from torch.nn.parallel import DistributedDataParallel
+from torchvision import models
 
-from occamix_cache import OcCaMix
+from occamix_cache import ModelAttention, OcCaMix, SuperpixelCutMix
 
 
 def step(model, mix, batch):
@@ -64,6 +67,35 @@ def test_a_compiled_model_is_not_recompiled(batch, how):
     for _ in range(4):
         assert step(model, mix, batch)[1]
     assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("how", ["wrapped", "used before", "in place", "the whole step"])
+def test_the_loss_is_the_same_compiled_and_stops_recompiling(batch, how):
+    torch.compiler.reset()
+    counter, twin = CompileCounter(), models.ResNet(models.resnet.BasicBlock, [1] * 4, 3)
+    model = compiled = copy.deepcopy(twin)
+    if how == "in place":
+        model.compile(backend=counter)
+    elif how != "the whole step":
+        compiled = torch.compile(model, backend=counter)
+    if how == "used before":
+        compiled(batch.images)
+    ours, theirs = (SuperpixelCutMix(m, generator=torch.Generator()).loss for m in (compiled, twin))
+    ours = torch.compile(ours, backend=counter) if how == "the whole step" else ours
+    frames = []
+    for _ in range(4):
+        losses = ours(batch), theirs(batch)
+        sum(losses).backward()
+        torch.testing.assert_close(*losses)
+        frames.append(counter.frame_count)
+    torch.testing.assert_close(model.conv1.weight.grad, twin.conv1.weight.grad)
+    assert frames[1] == frames[3] and counter.op_count > 30
+
+
+def test_attention_works_inside_a_compiled_function(batch):
+    attend = ModelAttention(tiny_network())
+    doubled = torch.compile(lambda images: 2 * attend(images), backend="eager")
+    torch.testing.assert_close(doubled(batch.images), 2 * attend(batch.images))
 
 
 def rank_main(rank, folder, batch):

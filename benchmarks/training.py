@@ -1,0 +1,121 @@
+"""A step of training with each recipe, over one with torchvision's CutMix. All mix every batch."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import repeat
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from baselines import Plain
+from common import header, row, run_sections, side_by_side, summary
+from recipes import make_model, transform_for
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+from torchvision.transforms import v2
+
+import occamix_cache as oc
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+Batches = Iterator[Sequence[Tensor]]
+# The model, the dataset, the batch's size, and the rounds.
+Setting = tuple[str, str, int, int]
+WITH_LOADING = (
+    ("resnet18", "cub", 16, 30),
+    ("vit_tiny_patch16_224", "cub", 16, 30),
+    ("small", "cifar100", 64, 200),
+)
+ON_A_GPU = (
+    ("resnet50", "cub", 256, 30),
+    ("vit_small_patch16_224", "cub", 256, 30),
+    ("resnet50", "cub", 32, 100),
+    ("resnet18", "cifar100", 128, 200),
+)
+# The kind of batch that each takes, its mixer, and its loss.
+RECIPES: Mapping[str, tuple[str, Callable[[nn.Module], oc.Mixer], str]] = {
+    "Blobs by cell": ("cached", oc.SuperpixelCutMix, "cell"),
+    "Without maps": ("plain", oc.SuperpixelCutMix, "cell"),
+    "Stored attention": ("ranked", partial(oc.OcCaMix, p=1, attention="cache"), "image"),
+    "Stored, shifted, by region": (
+        "ranked",
+        partial(oc.OcCaMix, p=1, attention="cache", shift=True),
+        "region",
+    ),
+    "Frozen pass, shifted, by region": ("cached", partial(oc.OcCaMix, p=1, shift=True), "region"),
+}
+
+
+def training(root: Path, scratch: Path) -> None:
+    """Loading, mixing and SGD. The loader runs in this process, so the maps' cost counts in full."""
+    compare(root, scratch, WITH_LOADING, endless, fast_types=False)
+
+
+def on_a_gpu(root: Path, scratch: Path) -> None:
+    """With the batch already on the device, in bfloat16 and `channels_last`."""
+    if DEVICE == "cuda":
+        compare(
+            root, scratch, ON_A_GPU, lambda loader: repeat(next(endless(loader))), fast_types=True
+        )
+    else:
+        print("This section needs a GPU.")
+
+
+def compare(
+    root: Path,
+    scratch: Path,
+    settings: Sequence[Setting],
+    batches_of: Callable[[DataLoader], Batches],
+    fast_types: bool,
+) -> None:
+    header("Model; batch", "CutMix, ms", *RECIPES)
+    for name, dataset, batch_size, rounds in settings:
+        photos = oc.open_dataset(dataset, root, transform=transform_for(dataset, train=True))
+        datasets: dict[str, object] = {"plain": photos}
+        # What the attention shows has no bearing on the time.
+        for kind, attention in ("cached", None), ("ranked", redness):
+            path = scratch / f"{dataset}-{kind}.h5"
+            oc.build_cache(photos, path, attention=attention, progress=False)
+            datasets[kind] = oc.SuperpixelDataset(photos, path)
+        batches = {
+            kind: batches_of(DataLoader(images, batch_size, shuffle=True, drop_last=True))  # type: ignore[arg-type]
+            for kind, images in datasets.items()
+        }
+        size, classes = 32 if dataset == "cifar100" else 224, len(photos.classes)
+        model = make_model(name, size, pretrained=False, classes=classes).to(DEVICE)
+        take = partial(step, torch.optim.SGD(model.parameters(), 0.001, 0.9), fast_types)
+        if fast_types:
+            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        cutmix = Plain(v2.CutMix(num_classes=classes), num_classes=classes, p=1)
+        jobs = {"cutmix": partial(take, batches["plain"], partial(cutmix.loss, by="", model=model))}
+        for label, (kind, make, by) in RECIPES.items():
+            jobs[label] = partial(take, batches[kind], partial(make(model).loss, by=by))  # type: ignore[arg-type]
+        times = side_by_side(jobs, rounds)
+        ratios = (summary(times[label] / times["cutmix"], "x") for label in RECIPES)
+        row(f"`{name}` at {size} px; {batch_size}", summary(1000 * times["cutmix"]), *ratios)
+
+
+def redness(images: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(images[:, 0], 8)
+
+
+def endless(loader: DataLoader) -> Batches:
+    return ([part.to(DEVICE) for part in batch] for epoch in repeat(loader) for batch in epoch)
+
+
+def step(
+    optimizer: torch.optim.Optimizer,
+    fast_types: bool,
+    batches: Batches,
+    loss_of: Callable[[Sequence[Tensor]], Tensor],
+) -> None:
+    optimizer.zero_grad()
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=fast_types):
+        loss = loss_of(next(batches))
+    loss.backward()
+    optimizer.step()
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+
+
+if __name__ == "__main__":
+    run_sections(__doc__, {"training": training, "on-a-gpu": on_a_gpu})
