@@ -13,7 +13,8 @@ import occamix_cache
 from .datasets import CacheFile, MovedRoot, OtherDataset, OtherSplit, open_named
 from .numbers import parse_numbers
 
-_PICTURES = (".png", ".jpg", ".jpeg", ".webp")
+_LONGEST_SIDES = {".png": 2**31, ".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}  # px
+_PICTURES = tuple(_LONGEST_SIDES)
 _PAGES = (".html", ".htm")
 _MAX_NAME = 48  # characters that a selection adds to a file's name
 
@@ -48,6 +49,14 @@ def inspect(
     root: MovedRoot = None,
     dataset: OtherDataset = None,
     split: OtherSplit = None,
+    preview: Annotated[
+        bool | None,
+        Option(
+            "--preview/--no-preview",
+            show_default=False,
+            help="Show the mixes that training makes. Default: with --model or stored attention.",
+        ),
+    ] = None,
     model: Annotated[
         str | None,
         Option(metavar="NAME", help="Preview OcCaMix with this timm or torchvision model."),
@@ -58,7 +67,7 @@ def inspect(
     ] = None,
     top_n: Annotated[
         list[str] | None,
-        Option(metavar="N,N,...", help="Values of top_n in a sheet. A page starts at the first."),
+        Option(metavar="N,N,...", help="Values of top_n to preview. A page starts at the first."),
     ] = None,
     input_size: Annotated[
         int | None,
@@ -79,6 +88,7 @@ def inspect(
     \b
     Examples:
       occamix-cache inspect cub.h5
+      occamix-cache inspect cub.h5 --preview
       occamix-cache inspect cub.h5 --key Sooty_Albatross --model resnet18
       occamix-cache inspect cub.h5 --output cub.png --index 0,7 --q 30,100
       occamix-cache inspect cub.h5 --output mix.png --model resnet18 --top-n 3,9
@@ -88,21 +98,25 @@ def inspect(
             f"Expected --output to end in one of {', '.join(_PICTURES + _PAGES)}, "
             f"but found {output.name!r}."
         )
-    preview = _arguments(
-        checkpoint=checkpoint,
-        top_n=top_n and ",".join(top_n),
-        input_size=input_size,
-        mean=mean,
-        std=std,
-    )
-    if preview and not model:
-        raise occamix_cache.OcCaMixError(f"{preview[0]} is for a preview. Add --model.")
     opened = occamix_cache.SuperpixelCache(cache)
+    has_attention = bool(model or opened.attention_source)
+    for_model = _arguments(checkpoint=checkpoint, mean=mean, std=std)
+    for_attention = _arguments(top_n=top_n and ",".join(top_n))
+    for_preview = _arguments(input_size=input_size)
+    for given, is_used, needed in (
+        (for_model, model, "--model"),
+        (for_attention, has_attention, "--model"),
+        (for_preview, has_attention or preview, "--preview or --model"),
+    ):
+        if given and not is_used:
+            raise occamix_cache.OcCaMixError(f"{given[0]} is for a preview. Add {needed}.")
     rows, levels = parse_numbers("--index", index or []), parse_numbers("--q", q or [])
     output = output or _default_page(cache.expanduser(), rows, key or [])
     is_page = output.suffix.lower() in _PAGES
     command = ["occamix-cache", "inspect", str(opened.path)]
-    command += _arguments(root=root, dataset=dataset, split=split, model=model) + preview
+    command += _arguments(root=root, dataset=dataset, split=split, model=model)
+    command += {None: [], True: ["--preview"], False: ["--no-preview"]}[preview]
+    command += for_preview + for_attention + for_model
 
     draw = (
         partial(occamix_cache.render_page, command=command) if is_page else occamix_cache.draw_sheet
@@ -115,6 +129,7 @@ def inspect(
         max_images=(100 if is_page else 6) if max_images is None else max_images,
         root=root,
         dataset=open_named(dataset, root, split) if dataset else None,
+        preview=preview,
         model=occamix_cache.load_model(model, checkpoint) if model else None,
         top_n=parse_numbers("--top-n", top_n or []),
         input_size=input_size,
@@ -124,6 +139,11 @@ def inspect(
     output.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(drawn, str):
         output.write_text(drawn, encoding="utf-8")
+    elif max(drawn.size) > _LONGEST_SIDES[output.suffix.lower()]:
+        raise occamix_cache.OcCaMixError(
+            f"A sheet of {drawn.width:,}x{drawn.height:,} pixels is too large for {output.suffix}. "
+            "Have --output end in .png, or lower --max-images."
+        )
     else:
         drawn.save(output)
     print(output)

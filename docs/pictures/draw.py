@@ -9,60 +9,85 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import torch
 from playwright.sync_api import sync_playwright
-from torch import nn
+from torch import Tensor, nn
 from torchvision import transforms as T
 
 import occamix_cache as oc
 from occamix_cache.viz.draw import dim_outside, heat_colours, resize, with_borders
-from occamix_cache.viz.preview import IMAGENET
+from occamix_cache.viz.views import IMAGENET
 
 HERE = Path(__file__).parent
 DONOR, PARTNER = "coffee.png", "rocket.jpg"
-Q, TOP_N, SIDE = 50, 9, 448
+Q, TOP_N = 50, 9
+BLOB_SEED, SHIFT_SEED = 0, 0  # of draws that are easy to read
+VIEW, SCALE = 224, 2  # the mixes are made at 224 px, and drawn at twice that
+SIDE = VIEW * SCALE
+
+
+def enlarged(planes: Tensor) -> Tensor:
+    return planes.repeat_interleave(SCALE, -1).repeat_interleave(SCALE, -2)
 
 
 def draw_method(cache: oc.SuperpixelCache, model: nn.Module) -> None:
-    """The steps of one real mix at 224 px, drawn at twice that size."""
+    """The steps of one real mix by each method."""
     photos, rows = oc.open_dataset("sample"), [cache.keys.index(key) for key in (DONOR, PARTNER)]
-    transform = T.Compose([T.Resize(224), T.CenterCrop(224), T.ToTensor(), T.Normalize(*IMAGENET)])
-    train = oc.SuperpixelDataset(photos, cache, transform=transform, q_range=(Q, Q))
+    steps = [T.Resize(VIEW), T.CenterCrop(VIEW), T.ToTensor(), T.Normalize(*IMAGENET)]
+    train = oc.SuperpixelDataset(photos, cache, transform=T.Compose(steps), q_range=(Q, Q))
     batch = oc.collate([train[row] for row in rows])
-    details = oc.OcCaMix(model, top_n=TOP_N, p=1).details(batch, partners=[1, 0])
+    enlarge = T.Compose([T.Resize(SIDE), T.CenterCrop(SIDE), T.PILToTensor()])
+    large = torch.stack([enlarge(photos[row][0]) for row in rows])
+    donor, labels = large[0].movedim(0, 2).numpy(), enlarged(batch.superpixels[0]).numpy()
 
-    enlarge = T.Compose([T.Resize(SIDE), T.CenterCrop(SIDE)])
-    donor, partner = (np.asarray(enlarge(photos[row][0])) for row in rows)
-    labels, mask = (
-        resize(part.numpy(), (SIDE, SIDE)) for part in (batch.superpixels[0], details.masks[1])
-    )
-    attention = details.attention[0].numpy()
+    def run(mixer: oc.Mixer, seed: int) -> oc.Details:
+        torch.manual_seed(seed)
+        return mixer.details(batch, partners=[1, 0])
+
+    def chosen(details: oc.Details) -> np.ndarray:
+        return with_borders(dim_outside(donor, enlarged(details.masks[1]).numpy()), labels, SIDE)
+
+    def mixed(details: oc.Details) -> tuple[str, np.ndarray]:
+        masks = enlarged(details.masks)
+        offsets = None if details.offsets is None else SCALE * details.offsets
+        pixels = details._replace(masks=masks, offsets=offsets).paste(large)[1].movedim(0, 2)
+        share = float(details.pasted[1])
+        caption = f"{share:.2f} coffee, {1 - share:.2f} rocket"
+        return caption, with_borders(pixels.numpy(), masks[1].numpy(), SIDE)
+
+    blob = run(oc.SuperpixelCutMix(model), BLOB_SEED)
+    in_place = run(oc.OcCaMix(model, top_n=TOP_N, p=1), SHIFT_SEED)
+    shifted = run(oc.OcCaMix(model, top_n=TOP_N, p=1, shift=True), SHIFT_SEED)
+    attention = in_place.attention[0].numpy()
     heat = (0.4 * donor + 0.6 * resize(heat_colours(attention), (SIDE, SIDE))).astype(np.uint8)
     ranks = (-attention).ravel().argsort().argsort().reshape(attention.shape)
     top_cells = resize(np.where(ranks < TOP_N, ranks + 1, 0), (SIDE, SIDE))
-    pasted = float(details.pasted[1])
-    panels = [
-        ("Image", "one of a batch", donor),
-        ("Attention", f"the model's top {TOP_N} cells", with_borders(heat, top_cells, SIDE)),
-        (
-            "Superpixels",
-            "cached; each cell chooses one",
-            with_borders(dim_outside(donor, mask > 0), labels, SIDE),
-        ),
-        (
-            "Mix",
-            f"target: {pasted:.2f} coffee, {1 - pasted:.2f} rocket",
-            np.where(mask[..., None], donor, partner),
-        ),
-    ]
+    save_groups(
+        {
+            "SuperpixelCutMix": [("A random blob", chosen(blob)), mixed(blob)],
+            "OcCaMix, with shift=True": [
+                (f"The top {TOP_N} cells of attention", with_borders(heat, top_cells, SIDE)),
+                ("Each chooses a superpixel", chosen(in_place)),
+                mixed(shifted),
+            ],
+        }
+    )
 
-    gap, footer = 20, 100
-    width, height = 4 * SIDE + 5 * gap, SIDE + gap + footer
-    figure = plt.figure(figsize=(width / 100, height / 100), dpi=100)
-    for column, (title, caption, picture) in enumerate(panels):
-        left = gap + column * (SIDE + gap)
-        figure.figimage(picture, left, footer)
-        figure.text(left / width, 60 / height, title, size=20, weight="bold", color="#16191d")
-        figure.text(left / width, 24 / height, caption, size=17, color="#5b636e")
+
+def save_groups(groups: dict[str, list[tuple[str, np.ndarray]]]) -> None:
+    """One row of captioned pictures, with a heading over each group."""
+    gap, group_gap, margin = 14, 50, 76
+    count = sum(map(len, groups.values()))
+    width = count * (SIDE + gap) + (len(groups) - 1) * group_gap + gap
+    height = SIDE + 2 * margin
+    figure, left = plt.figure(figsize=(width / 100, height / 100), dpi=100), gap
+    for heading, panels in groups.items():
+        figure.text(left / width, 1 - 54 / height, heading, size=28, weight="bold", color="#16191d")
+        for caption, picture in panels:
+            figure.figimage(picture, left, margin)
+            figure.text(left / width, 32 / height, caption, size=22, color="#5b636e")
+            left += SIDE + gap
+        left += group_gap
     figure.savefig(HERE / "method.jpg", pil_kwargs={"quality": 88})
 
 

@@ -9,13 +9,14 @@ from torch import Tensor
 from ..data.live import guess_normalisation, view_pixels
 from ..errors import OcCaMixError
 from ..mix.details import Details
+from ..mix.inputs import BatchLike, unpack
 from ..validation import whole_number
 from .draw import dim_outside, to_panel, with_borders, with_heat
 from .layout import Panel, Strip, lay_out
 
 
 def draw_batch(
-    batch: Sequence[Tensor] | Mapping[str, Tensor] | Details,
+    batch: BatchLike | Details,
     details: Details | None = None,
     *,
     mean: Sequence[float] | None = None,
@@ -25,8 +26,7 @@ def draw_batch(
     """Draw what a loader gives, what a mixer makes of it, or both: a sample a column.
 
     Args:
-        batch: A `Batch`, or a dict with its field names: images `(B, C, H, W)`, superpixels
-            `(B, H, W)` and q `(B,)`. Or the result of `mix.details`, to draw that alone.
+        batch: Any batch that a mixer takes. Or the result of `mix.details`, to draw that alone.
         details: The result of `mix.details(batch)`.
         mean: As given to `Normalize`, which is undone. Without it and `std`, the usual values are
             undone where they fit, and any other range is stretched.
@@ -58,31 +58,29 @@ def draw_batch(
     if isinstance(batch, Details):
         details = batch
     else:
-        images, maps, q = _unpack(batch)
+        images, _, maps = unpack(batch, with_maps=True)
         inputs = photos(images)
-        panels = [
-            Panel(with_borders(photo, maps[i].cpu().numpy()), f"{i}: q = {int(q[i])}")
-            for i, photo in enumerate(inputs)
-        ]
-        strips.append(Strip("Inputs and their superpixels", panels))
+        strips.append(_input_strip(batch, inputs, maps))
     if details is not None:
         strips += _mixing(details, inputs, photos(details.images))
     return lay_out(strips)
 
 
-def _unpack(batch: Sequence[Tensor] | Mapping[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    if isinstance(batch, Mapping) and batch.keys() >= {"images", "superpixels", "q"}:
-        return batch["images"], batch["superpixels"], batch["q"]
-    if isinstance(batch, tuple | list) and len(batch) == 4:
-        return batch[0], batch[2], batch[3]
-    raise OcCaMixError(
-        "Expected a batch of (images, targets, superpixels, q) or the result of mix.details, but "
-        f"found {type(batch).__name__}. Pass the loader's whole batch."
-    )
+def _input_strip(batch: BatchLike, photos: list[np.ndarray], maps: Tensor | None) -> Strip:
+    if maps is None:
+        return Strip("Inputs", [Panel(to_panel(photo), f"{i}") for i, photo in enumerate(photos)])
+    q = batch.get("q") if isinstance(batch, Mapping) else batch[3] if len(batch) > 3 else None
+    panels = [
+        Panel(
+            with_borders(photo, maps[i].cpu().numpy()), f"{i}" if q is None else f"{i}: q = {q[i]}"
+        )
+        for i, photo in enumerate(photos)
+    ]
+    return Strip("Inputs and their superpixels", panels)
 
 
 def _mixing(details: Details, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> list[Strip]:
-    parts = details.masks, details.pasted, details.partners
+    parts = details.masks > 0, details.pasted, details.partners
     masks, pasted, partners = (part.cpu().numpy() for part in parts)
     strips = []
     if details.attention is not None:

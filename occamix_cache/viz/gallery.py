@@ -57,7 +57,8 @@ class Gallery:
             note = f"The maps are shown without photographs. {error}"
 
         self.entries = [self.entry(row) for row in rows]
-        if not note and (missing := sum(entry.photo is None for entry in self.entries)):
+        missing = sum(entry.photo is None for entry in self.entries)
+        if missing and not note:
             note = (
                 f"{missing} of these {len(rows)} photographs are gone or have changed since the "
                 f"build, so their maps are shown alone. {advice}. {cache.decoder_note()}"
@@ -68,6 +69,15 @@ class Gallery:
         """Pass any note on to the caller of a public function."""
         if self.note:
             warnings.warn(self.note, stacklevel=3)
+
+    def has_preview(self, asked: bool | None, has_model: bool) -> bool:
+        """Whether to show mixes. Unless asked, they are shown where there is attention."""
+        has_photos = any(entry.photo is not None for entry in self.entries)
+        if asked is None and not has_model:
+            return has_photos and self.cache.settings.attention is not None
+        if asked is not False and not has_photos:
+            raise OcCaMixError(f"A preview needs the photographs. {self.note}")
+        return asked is not False
 
     def entry(self, row: int) -> Entry:
         image = self.original(row)
@@ -85,9 +95,11 @@ class Gallery:
             lambda: self._by_key.get(self.cache.key(row), -1),
             lambda: self._by_fingerprint.get(wanted, -1),
         ):
-            if 0 <= (index := locate()) < len(self._samples):
+            index = locate()
+            if 0 <= index < len(self._samples):
                 with contextlib.suppress(UnreadableImageError):
-                    if fingerprint(image := self._samples.decode(index)[0]) == wanted:
+                    image = self._samples.decode(index)[0]
+                    if fingerprint(image) == wanted:
                         return image
         return None
 

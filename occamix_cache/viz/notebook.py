@@ -6,7 +6,7 @@ from ..store.info import cache_info, format_info
 from ..store.reader import CacheReader
 from .gallery import Gallery
 from .layout import lay_out
-from .page import data_url
+from .page_data import data_url
 from .selection import choose_levels, choose_rows
 from .sheet import DEFAULT_LEVELS, map_strip
 

@@ -1,15 +1,9 @@
 """The offline viewer: one HTML file with its script, its style and the maps inside."""
 
-import base64
-import io
 import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-from isal import isal_zlib
 from jinja2 import Environment, PackageLoader
 from PIL import Image
 
@@ -17,20 +11,26 @@ from ..adapters.protocols import MapDataset
 from ..errors import OcCaMixError
 from ..options import option
 from ..store.reader import CacheLike, CacheReader, as_cache
-from ..text import plural, printable
-from .draw import heat_colours, with_borders
+from ..text import format_canvas, plural, printable
+from .draw import with_borders
 from .gallery import Entry, Gallery
-from .selection import Names, Numbers, choose_levels, choose_rows
+from .page_data import (
+    SHARP_UP_TO,
+    data_url,
+    image_data,
+    level_data,
+    names_data,
+    photo_url,
+    preview_data,
+)
+from .selection import Names, Numbers, at_q, choose_levels, choose_rows, choose_view_q
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from .preview import Preview
-
 MAX_IMAGES = 2000
-_MAX_BARS = 40
-_SHARP_UP_TO = 96  # px; such images are stored without loss, and enlarged without smoothing
 _STILL_SIDE = 512  # px, of the picture that shows when scripts are off
+_IS_WINDOWS = os.name == "nt"
 
 
 def render_page(
@@ -42,6 +42,7 @@ def render_page(
     max_images: int = 100,
     root: str | os.PathLike[str] | None = None,
     dataset: MapDataset | None = None,
+    preview: bool | None = None,
     model: "nn.Module | None" = None,
     top_n: Numbers = None,
     input_size: int | None = None,
@@ -56,13 +57,16 @@ def render_page(
         index: The row or rows to show.
         key: One or more images, each by its key, path or file name; or a class, by its name; or
             words that a key and its class contain.
-        q: The stored levels nearest to these are on the slider. Default: all.
+        q: The slider has the stored levels nearest to these, and mixes at these. Default: every
+            level, and mixes at the ends and the middle of the cache's `q_range`.
         max_images: How many images are taken from the whole cache, or from each class in `key`.
             From the whole cache, a tenth of them are those with the fewest superpixels.
         root: Where the dataset is, if it has moved.
         dataset: The dataset, if the cache cannot open it by name.
-        model: A classifier. Adds its attention, the chosen superpixels and the mix.
-        top_n: Where its slider starts; of several values, the first. Default: `OcCaMix`'s own.
+        preview: Whether to show the mixes that training makes. Default: with a model, or with
+            stored attention.
+        model: A classifier, whose attention OcCaMix's preview uses in place of any that is stored.
+        top_n: Values to add to its slider, which starts at the first. Default: `OcCaMix`'s own.
         input_size: The side of the images that the model trains on. Default: the cache's size, up
             to the size that timm records for the model, or else 224.
         mean: As given to `Normalize` in training. Default: what timm records, or else ImageNet's.
@@ -87,112 +91,54 @@ def render_page(
             f"Lower {option('max_images')}, or choose fewer."
         )
     gallery = Gallery(cache, rows, dataset, root)
-    entries = {entry.row: entry for entry in gallery.entries}
-    images = {row: _image_data(cache, entry, levels) for row, entry in entries.items()}
-    model_data = None
-    if model is not None:
+    images = {entry.row: image_data(cache, entry, levels) for entry in gallery.entries}
+    shared_preview = None
+    if gallery.has_preview(preview, model is not None):
         from .preview import Previewer
 
-        previewer = Previewer(gallery, model, top_n, input_size, mean, std)
-        for preview in previewer.previews(levels):
-            images[preview.entry.row]["preview"] = _preview_data(preview)
-            entries[preview.partner.row] = preview.partner
-        model_data = {
-            "name": printable(previewer.name),
-            "size": previewer.size,
-            "grid": previewer.grid,
-            "topN": previewer.top_n[0] if previewer.top_n else previewer.default_top_n,
-        }
+        q_values = sorted(choose_view_q(cache, q))
+        previewer = Previewer(gallery, q_values, model, top_n, input_size, mean, std)
+        shared_preview, by_row = preview_data(previewer)
+        for row, own in by_row.items():
+            images[row]["preview"] = own
     gallery.warn()
 
     if command is None and dataset is None:
         command = ["occamix-cache", "inspect", str(cache.path)]
         command += ["--root", os.path.abspath(os.path.expanduser(root))] if root else []
-    first_level = min(levels, key=lambda k: abs(cache.q_values[k] - sum(cache.q_range) / 2))
+    first_q = round(sum(cache.q_range) / 2)
     data = {
         "rows": len(cache),
-        "q": cache.q_values[first_level],
-        "levels": [_level_data(cache, level) for level in levels],
+        "names": names_data(cache, rows),
+        "q": first_q,
+        "qRange": cache.q_range if cache.settings.takes_q else None,
+        "levels": [level_data(cache, level) for level in levels],
         "images": list(images.values()),
-        "photos": {row: _photo_url(e.photo) for row, e in entries.items() if e.photo is not None},
-        "model": model_data,
-        "labelBytes": cache.read(rows[0], first_level).itemsize,
-        "sharpUpTo": _SHARP_UP_TO,
-        "command": command and printable(_join_arguments(command)),
-        "windows": os.name == "nt",
+        "photos": {e.row: photo_url(e.photo) for e in gallery.entries if e.photo is not None},
+        "preview": shared_preview,
+        "sharpUpTo": SHARP_UP_TO,
+        "command": command and list(command),
+        "windows": _IS_WINDOWS,
     }
     holds = ("" if len(rows) == len(cache) else f"{len(rows):,} of ") + plural(len(cache), "image")
+    summary = [holds, cache.settings.segmenter, format_canvas(cache.size, cache.aspect)]
+    if cache.settings.attention:
+        summary.append(f"attention from {cache.settings.attention}")
+    first_level = min(levels, key=lambda level: abs(cache.q_values[level] - first_q))
     templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     return templates.get_template("viewer.html").render(
         name=printable(cache.path.name),
-        holds=holds,
-        summary=f"{holds} · {cache.size} px canvas",
+        summary=printable(" · ".join(summary)),
         note=gallery.note,
+        preview_option=option("preview", True),
         still=_still(cache, gallery.entries[0], first_level),
         data=data,
     )
-
-
-def _image_data(cache: CacheReader, entry: Entry, levels: list[int]) -> dict[str, object]:
-    height, width = cache.canvas(entry.row)
-    maps = (cache.read(entry.row, level) for level in levels)
-    return {
-        "row": entry.row,
-        "key": entry.key,
-        "label": entry.label,
-        "height": height,
-        "width": width,
-        "counts": cache.counts[entry.row, levels].tolist(),
-        "maps": [_base64(isal_zlib.compress(labels.data)) for labels in maps],
-    }
-
-
-def _preview_data(preview: "Preview") -> dict[str, object]:
-    partner = preview.partner
-    return {
-        "partner": {"row": partner.row, "key": partner.key, "label": partner.label},
-        "heat": data_url(Image.fromarray(heat_colours(preview.attention)), "png"),
-        "cells": preview.cells.tolist(),
-        "choices": [choices.labels.tolist() for choices in preview.choices.values()],
-        "pixels": [choices.pixels.tolist() for choices in preview.choices.values()],
-    }
-
-
-def _level_data(cache: CacheReader, level: int) -> dict[str, object]:
-    """The level's q, and its histogram of counts over the whole cache."""
-    counts = cache.counts[:, level]
-    bar_width = int(counts.max()) // _MAX_BARS + 1
-    return {
-        "q": cache.q_values[level],
-        "min": int(counts.min()),
-        "median": int(np.median(counts)),
-        "max": int(counts.max()),
-        "barWidth": bar_width,
-        "bars": np.bincount(counts // bar_width).tolist(),
-    }
 
 
 def _still(cache: CacheReader, entry: Entry, level: int) -> dict[str, str]:
     picture = with_borders(entry.photo, cache.read(entry.row, level), _STILL_SIDE)
     return {
         "url": data_url(Image.fromarray(picture), "jpeg"),
-        "caption": f"Row {entry.row}: {entry.key}, at q = {cache.q_values[level]}",
+        "caption": at_q(cache, cache.q_values[level], f"row {entry.row}, {entry.key}"),
     }
-
-
-def _join_arguments(arguments: Sequence[str]) -> str:
-    return subprocess.list2cmdline(arguments) if os.name == "nt" else shlex.join(arguments)
-
-
-def _photo_url(photo: np.ndarray) -> str:
-    is_small = max(photo.shape[:2]) <= _SHARP_UP_TO
-    return data_url(Image.fromarray(photo), "png" if is_small else "jpeg")
-
-
-def data_url(image: Image.Image, kind: str) -> str:
-    image.save(file := io.BytesIO(), kind, quality=88)
-    return f"data:image/{kind};base64,{_base64(file.getvalue())}"
-
-
-def _base64(data: bytes) -> str:
-    return base64.b64encode(data).decode()

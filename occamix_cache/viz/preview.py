@@ -1,138 +1,152 @@
-"""What OcCaMix would paste from each image, at every top_n at once."""
+"""What the mixers make of a gallery's images. Each image is mixed in a batch with one partner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torchvision.transforms.functional import normalize, to_tensor
 
+from ..adapters.samples import spread
+from ..data.batch import Batch, collate
 from ..errors import OcCaMixError
-from ..mix.attention import ModelAttention
-from ..mix.frozen import FrozenModel
-from ..mix.functional import cell_labels, default_top_n, top_cells
+from ..mix.attentive import OcCaMix
+from ..mix.blobs import SuperpixelCutMix
+from ..mix.functional import default_top_n, top_cells
+from ..mix.mixer import Mixer
 from ..options import option
-from ..pixels import to_canvas
 from ..validation import whole_number
 from .gallery import Entry, Gallery
 from .selection import Numbers, as_list
+from .views import View, ViewMaker
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and std, if none are recorded
-_BATCH = 8
-_MAX_INPUT_SIZE = 2048
+_SPARE_PARTNERS = 8  # rows of the cache that are tried where the gallery has no partner to offer
 
 
-class Choices(NamedTuple):
-    """For one map. Entry `n` of each array is for the cell of rank `n`, the highest first."""
+class Mix(NamedTuple):
+    """An image pasted onto its partner."""
 
-    labels: np.ndarray  # the superpixel that the cell chooses
-    pixels: np.ndarray  # of the model's input, pasted by this cell and those before it
+    pixels: np.ndarray  # (H, W, 3) bytes
+    labels: np.ndarray  # (H, W): the image's superpixels where they land, and 0 elsewhere
+    offset: list[int]  # down and right
+    pasted: float
+
+
+class Mixes(NamedTuple):
+    """At one q. OcCaMix has a mix in place and a shifted one for each top_n."""
+
+    blob: Mix
+    in_place: list[Mix]
+    shifted: list[Mix]
 
 
 class Preview(NamedTuple):
-    entry: Entry
-    partner: Entry  # what it is pasted onto
-    attention: np.ndarray  # (h, w)
-    cells: np.ndarray  # flat indices into it, the highest first
-    choices: dict[int, Choices]  # by level
+    view: View
+    partner: View
+    mixes: Sequence[Mixes]  # for each q
 
 
 class Previewer:
-    """Runs a model on a gallery's photographs, each resized whole to the size that it trains on."""
+    """Runs SuperpixelCutMix and, given a model or stored attention, OcCaMix.
+
+    Attributes:
+        attention_source: As it would be written in a call to `OcCaMix`.
+        top_n: The values asked for.
+        cell_count: Of the attention's grid, or 0 without attention.
+    """
 
     def __init__(
         self,
         gallery: Gallery,
-        model: nn.Module,
-        top_n: Numbers = None,
-        input_size: int | None = None,
-        mean: Sequence[float] | None = None,
-        std: Sequence[float] | None = None,
+        q_values: list[int],
+        model: nn.Module | None,
+        top_n: Numbers,
+        input_size: int | None,
+        mean: Sequence[float] | None,
+        std: Sequence[float] | None,
     ) -> None:
-        self.gallery = gallery
-        self.entries = [entry for entry in gallery.entries if entry.photo is not None]
-        if not self.entries:
-            raise OcCaMixError(f"A preview needs the photographs. {gallery.note}")
-        self._attend = ModelAttention(model)
-        model = FrozenModel(model).module  # without any wrapper
-        config = getattr(model, "pretrained_cfg", None) or {}
-        self.name = str(config.get("architecture", type(model).__name__))
-        self._parameter = next(model.parameters(), torch.empty(0))
-        self._mean = _per_channel("mean", config.get("mean", IMAGENET[0]) if mean is None else mean)
-        self._std = _per_channel("std", config.get("std", IMAGENET[1]) if std is None else std)
-
-        if input_size is None:
-            input_size = config.get("input_size", (3, 224, 224))[-1]
-            if not config.get("fixed_input_size"):
-                input_size = min(input_size, gallery.cache.size)
-        self.size = (whole_number(option("input_size"), input_size, 1, _MAX_INPUT_SIZE),) * 2
-
+        self.gallery, self.q_values = gallery, q_values
+        self.views = ViewMaker(gallery, q_values, model, input_size, mean, std)
+        self.attention_source = 'attention="cache"' if model is None else self.views.model_name
         self.top_n = [whole_number(option("top_n"), count) for count in as_list(top_n)]
+        self.default_top_n = self.cell_count = 0
         try:
-            attention = self._attention(self.entries[:1])
-            self.default_top_n = default_top_n(attention)
-            top_cells(attention, max(self.top_n, default=self.default_top_n))
+            first = next(filter(None, map(self.views, gallery.entries)), None)
+            if first and first.attention:
+                attention = first.attention[0][None]
+                self.default_top_n, self.cell_count = default_top_n(attention), attention.numel()
+                top_cells(attention, max(self.top_n, default=1))  # refuses too high a top_n
         except OcCaMixError as error:
             raise OcCaMixError(
-                f"Cannot preview {self.name} at {input_size} px. {str(error).rstrip('.')}. "
+                f"Cannot preview {self.attention_source} at {self.views.size} px. "
+                f"{str(error).rstrip('.')}. "
                 f"If it trains at another size, give that as {option('input_size')}."
             ) from error
-        self.grid = attention.shape[1], attention.shape[2]
-        self._cell_of_pixel = cell_labels(attention, *self.size).numpy() - 1
 
-    def previews(self, levels: Sequence[int]) -> list[Preview]:
-        batches = (self.entries[at : at + _BATCH] for at in range(0, len(self.entries), _BATCH))
-        attention = torch.cat([self._attention(batch) for batch in batches])
-        ranked = top_cells(attention, attention[0].numel()).numpy()
-        return [
-            Preview(entry, partner, heat, cells, {k: self._choose(entry, k, cells) for k in levels})
-            for entry, partner, heat, cells in zip(
-                self.entries, self._partners(), attention.numpy(), ranked, strict=True
-            )
-        ]
+    def previews(self, top_ns: Sequence[int]) -> Iterator[Preview]:
+        """One for each image that has its photograph, in no set order."""
+        waiting = {entry.row: entry for entry in self.gallery.entries}
+        while waiting:
+            view = self.views(waiting.pop(next(iter(waiting))))
+            if view is None:
+                continue
+            candidates = map(self.views, self._partners(view.entry, list(waiting.values())))
+            partner = next(filter(None, candidates), view)
+            onto_partner, onto_view = _mix_pair(view, partner, top_ns)
+            yield onto_partner
+            if waiting.pop(partner.entry.row, None):
+                yield onto_view
 
-    def view(self, entry: Entry) -> np.ndarray:
-        """The photograph as `Resize((size, size))` gives it to the model."""
-        original = self.gallery.original(entry.row)
-        if original is None:
-            raise OcCaMixError(f"{entry.key} changed while it was being drawn. Try again.")
-        return to_canvas(original, self.size)
-
-    def view_labels(self, entry: Entry, level: int) -> np.ndarray:
+    def _partners(self, entry: Entry, waiting: list[Entry]) -> Iterator[Entry]:
+        """Other images: those of another class first, and of each kind the waiting ones first."""
         cache = self.gallery.cache
-        return cache.labels(entry.row, cache.q_values[level], self.size)
-
-    def _attention(self, entries: Sequence[Entry]) -> Tensor:
-        images = torch.stack([to_tensor(self.view(entry).copy()) for entry in entries])
-        images = normalize(images, self._mean, self._std).to(self._parameter)
-        return self._attend(images).float().cpu()
-
-    def _choose(self, entry: Entry, level: int, cells: np.ndarray) -> Choices:
-        """The mixer's rule: each cell takes the label that has most pixels in it."""
-        labels = self.view_labels(entry, level)
-        bound = int(labels.max()) + 1
-        pairs = (self._cell_of_pixel * bound + labels).ravel()
-        overlaps = np.bincount(pairs, minlength=len(cells) * bound).reshape(-1, bound)
-        chosen = overlaps.argmax(axis=1)[cells]
-        first_use = np.unique(chosen, return_index=True)[1]
-        added = np.zeros(len(cells), int)
-        added[first_use] = overlaps.sum(axis=0)[chosen[first_use]]
-        return Choices(chosen, added.cumsum())
-
-    def _partners(self) -> list[Entry]:
-        """From half-way round, since neighbours tend to share a class."""
-        if half := len(self.entries) // 2:
-            return self.entries[half:] + self.entries[:half]
-        count = len(self.gallery.cache)
-        other = self.gallery.entry((self.entries[0].row + count // 2) % count)
-        return self.entries if other.photo is None else [other]
+        is_other_class = cache.targets != cache.targets[entry.row]
+        is_other_row = np.arange(len(cache)) != entry.row
+        middle = len(waiting) // 2  # neighbours tend to look alike
+        for fits in is_other_class, is_other_row:
+            yield from (other for other in waiting[middle:] + waiting[:middle] if fits[other.row])
+            rows = np.roll(np.flatnonzero(fits), -entry.row)
+            for at in spread(len(rows), _SPARE_PARTNERS):
+                yield self.gallery.entry(int(rows[at]))
 
 
-def _per_channel(name: str, values: Sequence[float]) -> list[float]:
-    if len(values) not in (1, 3) or (name == "std" and min(values) <= 0):
-        raise OcCaMixError(
-            f"Expected {option(name)} as given to Normalize, such as (0.5, 0.5, 0.5), but found "
-            f"{values}."
+def _mix_pair(first: View, second: View, top_ns: Sequence[int]) -> list[Preview]:
+    """Each pasted onto the other. The batch is in the order of their rows."""
+    if first.entry.row > second.entry.row:
+        return _mix_pair(second, first, top_ns)[::-1]
+    by_q = [_mix_at(first, second, at, top_ns) for at in range(len(first.samples))]
+    onto_second, onto_first = zip(*by_q, strict=True)
+    return [Preview(first, second, onto_second), Preview(second, first, onto_first)]
+
+
+def _mix_at(first: View, second: View, at: int, top_ns: Sequence[int]) -> list[Mixes]:
+    """The first on the second, and the second on the first, at the q of index `at`."""
+
+    def attend(_: Tensor) -> Tensor:  # so that the model runs once for all these mixes
+        return torch.stack([first.attention[at], second.attention[at]])
+
+    batch = collate([first.samples[at], second.samples[at]])
+    run = partial(_run, batch, first.entry.row + second.entry.row)
+    blobs = run(SuperpixelCutMix)
+    in_place = [run(partial(OcCaMix, attention=attend, top_n=n)) for n in top_ns]
+    shifted = [run(partial(OcCaMix, attention=attend, top_n=n, shift=True)) for n in top_ns]
+    return [
+        Mixes(blobs[side], [both[side] for both in in_place], [both[side] for both in shifted])
+        for side in (0, 1)
+    ]
+
+
+def _run(batch: Batch, seed: int, mixer: Callable[..., Mixer]) -> list[Mix]:
+    generator = torch.Generator().manual_seed(seed)
+    details = mixer(p=1, num_classes=2, generator=generator).details(batch, partners=[1, 0])
+    labels = details.paste(batch.superpixels) * details.masks
+    return [
+        Mix(
+            details.images[output].movedim(0, 2).numpy(),
+            labels[output].numpy(),
+            [0, 0] if details.offsets is None else details.offsets[output].tolist(),
+            float(details.pasted[output]),
         )
-    return list(values)
+        for output in (1, 0)
+    ]

@@ -10,35 +10,28 @@ const thumbnails = new Map(
   }),
 );
 
-// Scrolls the gallery alone. `scrollIntoView` would move the page too.
-function reveal(button) {
-  const [box, own] = [$("gallery"), button].map((part) => part.getBoundingClientRect());
-  const overhang = (start, end) => Math.min(0, own[start] - box[start] - 8) || Math.max(0, own[end] - box[end] + 8);
-  $("gallery").scrollBy(overhang("left", "right"), overhang("top", "bottom"));
-}
-
 function showGallery() {
-  const [found, current] = [matching(), currentImage()];
-  const buttons = found.map((image) => thumbnails.get(image));
+  const [list, current] = [listed(), currentImage()];
+  const buttons = list.map((image) => thumbnails.get(image));
   const hadFocus = $("gallery").contains(document.activeElement);
-  const listed = $("gallery").children;
-  if (buttons.length !== listed.length || buttons.some((button, at) => button !== listed[at])) {
+  const before = $("gallery").children;
+  if (buttons.length !== before.length || buttons.some((button, at) => button !== before[at])) {
     $("gallery").replaceChildren(...buttons);
   }
-  found.forEach((image, at) => {
+  list.forEach((image, at) => {
     buttons[at].ariaCurrent = image === current;
-    buttons[at].tabIndex = image === (current ?? found[0]) ? 0 : -1; // one tab stop; the arrows move within it
-    if (state.fewest) buttons[at].dataset.count = image.counts[state.level];
+    buttons[at].tabIndex = image === (current ?? list[0]) ? 0 : -1; // one tab stop; the arrows move within it
+    if (state.fewest) buttons[at].dataset.count = image.counts[currentLevel()];
     else delete buttons[at].dataset.count;
   });
-  if (current) reveal(thumbnails.get(current));
+  if (current) reveal($("gallery"), thumbnails.get(current));
   if (current && hadFocus) thumbnails.get(current).focus({ preventScroll: true });
 
   if ($("search").value !== state.search) $("search").value = state.search;
   $("fewest").ariaPressed = state.fewest;
-  const all = `${images.length} image${images.length === 1 ? "" : "s"}`;
-  $("matches").textContent = found.length < images.length ? `${found.length} of ${all}` : all;
+  const all = plural(images.length, "image");
+  $("matches").textContent = list.length < images.length ? `${list.length} of ${all}` : all;
 }
 
-$("gallery").classList.toggle("sharp", images.every(isSmall));
+$("gallery").classList.toggle("sharp", images.every((image) => isSmall(image.maps[0])));
 listeners.push(showGallery);

@@ -1,40 +1,38 @@
 // What each click and key does.
 
 function stepImage(by) {
-  const found = matching();
-  const at = found.indexOf(currentImage());
-  if (found.length) update({ row: found.at(at < 0 ? 0 : (at + by) % found.length).row });
+  const list = listed();
+  const at = list.indexOf(currentImage());
+  if (list.length) update({ row: list.at(at < 0 ? 0 : (at + by) % list.length).row });
 }
 
 function stepMode() {
   const usable = modeButtons.filter((button) => !button.disabled).map((button) => button.value);
-  if (usable.length) update({ mode: usable[(usable.indexOf(state.mode) + 1) % usable.length] });
+  if (usable.length) update({ mode: usable[(usable.indexOf(currentMode()) + 1) % usable.length] });
 }
+
+const stepped = (stops, value, by) => stops[clamp(nearest(stops, value) + by, 0, stops.length - 1)];
+const stepQ = (by) => update({ q: stepped(qStops(), state.q, by) });
+const stepTopN = (by) => preview?.topN && setTopN(stepped(preview.topNs, state.topN, by));
 
 function setTopN(topN) {
-  if (!model) return;
-  const showsTopN = ["attention", "chosen", "mix"].includes(state.mode);
+  const showsTopN = ["mix", "shifted"].includes(mixerOf[state.mode]);
   update({ topN, mode: showsTopN ? state.mode : "chosen" });
-}
-
-function setSearch(search) {
-  state.search = search;
-  update({ row: searchedRow() ?? (currentImage() ?? matching()[0] ?? imageAt.get(state.row) ?? images[0]).row });
 }
 
 function toggleOrder() {
   state.fewest = !state.fewest;
-  update({ row: ((state.fewest && matching()[0]) || state).row });
+  update({ row: ((state.fewest && listed()[0]) || state).row });
 }
 
 const keys = {
   arrowleft: () => stepImage(-1),
   arrowright: () => stepImage(1),
-  arrowup: () => update({ level: state.level + 1 }),
-  arrowdown: () => update({ level: state.level - 1 }),
-  "-": () => setTopN(state.topN - 1),
-  "+": () => setTopN(state.topN + 1),
-  "=": () => setTopN(state.topN + 1), // + without Shift
+  arrowup: () => stepQ(1),
+  arrowdown: () => stepQ(-1),
+  "-": () => stepTopN(-1),
+  "+": () => stepTopN(1),
+  "=": () => stepTopN(1), // + without Shift
   m: stepMode,
   "/": () => $("search").select(),
   escape: () => setSearch(""),
@@ -48,9 +46,10 @@ const keysWhileTyping = {
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.target.type === "range" && event.key.startsWith("Arrow")) return; // the slider moves itself
   const action = (event.target === $("search") ? keysWhileTyping : keys)[event.key.toLowerCase()];
   if (!action) return;
-  event.preventDefault(); // or a slider that has the focus would move too
+  event.preventDefault();
   action();
 });
 
@@ -72,10 +71,10 @@ $("previous").onclick = keys.arrowleft;
 $("next").onclick = keys.arrowright;
 $("fewest").onclick = toggleOrder;
 $("search").oninput = () => setSearch($("search").value);
-$("level").oninput = () => update({ level: $("level").valueAsNumber });
-if (model) $("top-n").oninput = () => setTopN($("top-n").valueAsNumber);
+if (data.qRange) $("level").oninput = () => update({ q: qStops()[$("level").valueAsNumber] });
+if (preview?.topN) $("top-n").oninput = () => setTopN(preview.topNs[$("top-n").valueAsNumber]);
 for (const button of modeButtons) button.onclick = () => update({ mode: button.value });
 
-addEventListener("hashchange", () => update(readAddress()));
-update(readAddress());
+addEventListener("hashchange", readAddress);
+readAddress();
 new ResizeObserver(drawStage).observe($("well"));

@@ -1,6 +1,6 @@
 // Each way to draw a scene on a canvas. A map is { width, height, labels }.
 
-const isSmall = (map) => Math.max(map.width, map.height) <= data.sharpUpTo;
+const isSmall = ({ width, height }) => Math.max(width, height) <= data.sharpUpTo;
 const blankContext = (width, height) => element("canvas", { width, height }).getContext("2d");
 
 function cover(context, picture, smooth) {
@@ -70,14 +70,39 @@ function meanColours({ map, areas, photo }) {
   return means;
 }
 
-function topCellMap({ cells }) {
-  const labels = Uint32Array.from({ length: cellCount }, (_, cell) => (cells.has(cell) ? cell + 1 : 0));
-  return { height: model.grid[0], width: model.grid[1], labels };
+function topCellMap({ heat, cells }) {
+  const labels = Uint32Array.from({ length: heat.width * heat.height }, (_, cell) => cells.indexOf(cell) + 1);
+  return { width: heat.width, height: heat.height, labels };
+}
+
+// The pasted superpixels where they land, and 0 where the partner shows.
+function pastedMap({ map, mix }) {
+  const { width, height, labels } = map;
+  const [[down, right], chosen] = [mix.offset, new Set(mix.labels)];
+  return relabel(map, (_, at) => {
+    const [x, y] = [(at % width) - right, Math.floor(at / width) - down];
+    const label = x >= 0 && x < width && y >= 0 && y < height ? labels[y * width + x] : 0;
+    return chosen.has(label) ? label : 0;
+  });
+}
+
+function paintMix(context, scene) {
+  const { areas, photo, partner, mix } = scene;
+  const pasted = pastedMap(scene);
+  const moved = blankContext(pasted.width, pasted.height);
+  moved.drawImage(photo, mix.offset[1], mix.offset[0]);
+  fill(context, pasted, maskColours(areas, (label) => label > 0, 255));
+  context.globalCompositeOperation = "source-in";
+  cover(context, moved.canvas, !isSmall(photo));
+  context.globalCompositeOperation = "destination-over";
+  cover(context, partner, !isSmall(photo));
+  context.globalCompositeOperation = "source-over";
+  outline(context, relabel(pasted, (label) => label > 0));
 }
 
 const painters = {
   borders(context, scene) {
-    if (scene.photo) cover(context, scene.photo, !isSmall(scene.map));
+    if (scene.photo) cover(context, scene.photo, !isSmall(scene.photo));
     else painters.labels(context, scene);
     outline(context, scene.map);
   },
@@ -88,40 +113,29 @@ const painters = {
     fill(context, map, labelColours(areas));
   },
   attention(context, scene) {
-    cover(context, scene.photo, !isSmall(scene.map));
+    cover(context, scene.photo, !isSmall(scene.photo));
     context.globalAlpha = 0.6;
     cover(context, scene.heat, false);
     context.globalAlpha = 1;
     outline(context, scene.map, { alpha: 0.25 });
     outline(context, topCellMap(scene), { weight: 2 });
   },
-  chosen(context, { map, areas, photo, chosen }) {
-    cover(context, photo, !isSmall(map));
-    fill(context, map, maskColours(areas, (label) => !chosen.has(label), 160));
-    outline(context, map, { alpha: 0.15 });
-    outline(context, relabel(map, (label) => (chosen.has(label) ? label : 0)), { weight: 1.5 });
+  chosen(context, scene) {
+    const chosen = pastedMap(scene);
+    cover(context, scene.photo, !isSmall(scene.photo));
+    fill(context, chosen, maskColours(scene.areas, (label) => label === 0, 160));
+    outline(context, scene.map, { alpha: 0.15 });
+    outline(context, chosen, { weight: 1.5 });
   },
-  mix(context, { map, areas, photo, partner, chosen }) {
-    fill(context, map, maskColours(areas, (label) => chosen.has(label), 255));
-    context.globalCompositeOperation = "source-in";
-    cover(context, photo, !isSmall(map));
-    context.globalCompositeOperation = "destination-over";
-    cover(context, partner, !isSmall(map));
-    context.globalCompositeOperation = "source-over";
-    outline(context, relabel(map, (label) => chosen.has(label)));
-  },
+  mix: paintMix,
+  shifted: paintMix,
+  blob: paintMix,
 };
 
-function paintHighlight(context, { map, areas }, wanted) {
+function paintHighlight(context, map, areas, wanted) {
   fill(context, map, maskColours(areas, (label) => label !== wanted, 80));
   outline(context, relabel(map, (label) => label === wanted), { weight: 2.5, colour: "#ffd84a" });
 }
-
-// Without its photograph, an image has only its map to show.
-const canDraw = (mode, scene) => Boolean(scene.photo) || mode === "borders" || mode === "labels";
-
-// The mix has the proportions of the model's input. Everything else has the image's own.
-const ratioOf = (mode, { map }) => (mode === "mix" ? model.size[1] / model.size[0] : map.width / map.height);
 
 // Clear a canvas, and give it one pixel for each of the screen's.
 function fitted(canvas, ratio) {

@@ -1,43 +1,53 @@
-// Which images a search finds, and the command that fetches one that the page lacks.
+// Which images a search finds. The names cover the whole cache, unless it is very large.
 
-// The same rule as `_words` in selection.py, so that --key finds what the search would.
-const words = (text) => text.normalize("NFKC").toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
-const searchable = new Map(images.map((image) => [image, words(`${image.key} ${image.label}`).join(" ")]));
-const searchText = () => state.search.trim().replace(/^(["'])(.*)\1$/, "$2"); // a copied path has quotes
+const fold = (text) => text.normalize("NFKC").toLowerCase().replaceAll("\\", "/");
+const words = (text) => text.match(/[\p{L}\p{N}]+/gu) ?? [];
+const extension = (path) => path.match(/\.[^./]*$/)?.[0] ?? "";
 
-function searchedRow() {
-  const text = searchText();
-  return /^(0|[1-9]\d*)$/.test(text) && Number(text) < data.rows ? Number(text) : null;
+const names = (await inflate(data.names).json()).map(([row, key, label]) => ({ row, key: fold(key), label: fold(label) }));
+const knowsEveryName = names.length === data.rows;
+const wordsOf = (name) => (name.words ??= words(`${name.key} ${name.label}`));
+
+// The ways to match a name, the most exact first. `_rules` in selection.py has the same for --key.
+function nameRules(path) {
+  const [parts, wanted] = [path.split("/"), words(path)];
+  return [
+    ...parts.map((_, at) => parts.slice(at).join("/")).map((tail) => ({ key }) => key === tail),
+    ({ key }) => key.endsWith(`/${path}`),
+    ({ label }) => label === path,
+    ({ key }) => `/${key}`.endsWith(`/${path}${extension(key)}`),
+    (name) => wanted.length && wanted.every((word) => wordsOf(name).includes(word)),
+    // Not for a whole file name, or ant_2.jpg would find ant_120.jpg.
+    (name) =>
+      wanted.length &&
+      !(extension(path) && name.key.endsWith(extension(path))) &&
+      wanted.every((word) => `${name.key} ${name.label}`.includes(word)),
+  ];
 }
 
-// The images that match the search, in the gallery's order.
-function matching() {
-  const [wanted, row] = [words(searchText()), searchedRow()];
-  const path = `/${searchText().replaceAll("\\", "/")}`;
-  const found = images.filter(
-    (image) =>
-      image.row === row ||
-      path.endsWith(`/${image.key}`) ||
-      wanted.every((word) => searchable.get(image).includes(word)),
-  );
-  return state.fewest ? found.sort((a, b) => a.counts[state.level] - b.counts[state.level]) : found;
+// What a search or an address asks for:
+//   wanted   the option that asks the command for the same, as { index } or { key }
+//   rows     the cache's best matches
+//   exists   false if the cache is known to have none
+//   listed   the page's images that match at all, the best first
+function findRow(row) {
+  const exists = row < data.rows;
+  return { wanted: { index: row }, rows: exists ? [row] : [], exists, listed: images.filter((image) => image.row === row) };
 }
 
-const currentImage = () => matching().find((image) => image.row === state.row);
-
-function quoted(text) {
-  if (/^[\w./-]+$/.test(text)) return text;
-  return data.windows ? `"${text.replaceAll('"', "")}"` : `'${text.replaceAll("'", "'\\''")}'`;
+function findName(key) {
+  const groups = nameRules(fold(key)).map((rule) => names.filter(rule).map(({ row }) => row));
+  const rows = groups.find((group) => group.length) ?? [];
+  const listed = [...new Set(groups.flat().filter((row) => imageAt.has(row)))].map((row) => imageAt.get(row));
+  return { wanted: { key }, rows, exists: rows.length > 0 || !knowsEveryName, listed };
 }
 
-// What was asked for, and the command that makes a page with it.
-function missingImage() {
-  const byName = searchText() && searchedRow() === null && !matching().length;
-  const [option, value] = byName ? ["key", searchText()] : ["index", state.row];
-  return {
-    wanted: byName ? `“${value}”` : `row ${value}`,
-    command: data.command
-      ? `${data.command} --${option} ${quoted(String(value))}`
-      : `render_page(cache, dataset=dataset, ${option}=${JSON.stringify(value)})`,
-  };
+// Null for an empty search. A bare number is a row, unless a file or a class has it as its name.
+function find(search) {
+  const text = search.trim().replace(/^(["'])(.+)\1$/, "$2"); // a copied path has quotes
+  const [, prefix, digits] = text.match(/^(row\s*#?|#)?\s*(\d{1,15})$/i) ?? [];
+  const isNamed = ({ key, label }) => label === text || fileName(key) === text + extension(key);
+  const isRow = prefix || (digits === `${Number(digits)}` && Number(digits) < data.rows && !names.some(isNamed));
+  if (isRow) return findRow(Number(digits));
+  return text ? findName(text) : null;
 }

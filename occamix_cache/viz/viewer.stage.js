@@ -1,63 +1,68 @@
 // The large picture, its title, the small pictures on the mode buttons, and the pointer's readout.
 
-let shown = null; // { scene, mode }
+let shown = null; // the large picture's { scene, mode }, and the map of what is visible in it
 let pointer = null; // { x, y }, each from 0 to 1
 let highlighted = null; // the label under the pointer
 let latestDraw = 0;
 
-const fileName = (key) => key.split("/").at(-1);
-
-function showTitle(image, mode) {
-  const partner = mode === "mix" && image.preview.partner;
-  const facts = [`Row ${image.row}`, image.label];
-  if (partner) facts.push(`pasted onto ${partner.label || fileName(partner.key)} (row ${partner.row})`);
-  Object.assign($("key"), { textContent: fileName(image.key), title: image.key });
-  $("label").textContent = $("label").title = facts.filter(Boolean).join(" · ");
+// The scene of each mode that can be drawn.
+async function loadScenes(image) {
+  const stored = await loadScene(image.maps[currentLevel()], { photo: data.photos[image.row] });
+  const { map, heat, cells } = image.preview ? currentView(image) : {};
+  const [photo, partner] = [image.row, image.preview?.partner.row].map((row) => preview?.photos[row]);
+  const view = map && (await loadScene(map, { photo, partner, heat }));
+  const sceneOf = (mode) =>
+    mixerOf[mode] ? { ...view, mix: currentMix(image, mixerOf[mode]), cells: cells?.slice(0, currentTopN()) } : stored;
+  return new Map(modes.filter((mode) => canDraw(mode, image)).map((mode) => [mode, sceneOf(mode)]));
 }
 
-function showAbsent() {
-  const { wanted, command } = missingImage();
-  $("wanted").textContent = wanted;
-  $("command").textContent = command;
-  $("key").textContent = $("label").textContent = "";
-}
+const ratioOf = ({ map }) => map.width / map.height;
+const isMix = (mode) => painters[mode] === paintMix;
 
 async function drawStage() {
-  const [turn, image] = [++latestDraw, currentImage()];
+  const [turn, image, mode] = [++latestDraw, currentImage(), currentMode()];
   $("stage").ariaBusy = true;
-  const scene = image && (await loadScene(image, state.level, state.topN));
+  const scenes = image ? await loadScenes(image) : new Map();
   if (turn !== latestDraw) return; // something newer was asked for meanwhile
 
-  $("frame").hidden = !scene;
-  $("absent").hidden = Boolean(scene);
-  shown = scene && { scene, mode: canDraw(state.mode, scene) ? state.mode : "borders" };
-  if (shown) {
-    const ratio = ratioOf(shown.mode, scene);
-    $("frame").style.setProperty("--ratio", ratio);
-    painters[shown.mode](fitted($("view"), ratio), scene);
-    showTitle(image, shown.mode);
-  } else {
-    showAbsent();
+  const scene = scenes.get(mode);
+  $("stage").classList.toggle("empty", !scene);
+  shown = scene && { scene, mode, visible: isMix(mode) ? pastedMap(scene) : scene.map };
+  if (scene) {
+    $("frame").style.setProperty("--ratio", ratioOf(scene));
+    painters[mode](fitted($("view"), ratioOf(scene)), scene);
+    Object.assign($("key"), { textContent: fileName(image.key), title: image.key });
+    $("label").textContent = $("label").title = [`Row ${image.row}`, image.label].filter(Boolean).join(" · ");
   }
-  modeButtons.forEach(drawModeButton);
+  for (const button of modeButtons) drawModeButton(button, scenes.get(button.value));
   highlighted = undefined;
   drawPointer();
   $("stage").ariaBusy = false;
 }
 
-function drawModeButton(button) {
+function drawModeButton(button, scene) {
   const { value: mode, firstChild: canvas } = button;
-  button.ariaPressed = mode === (shown ?? state).mode;
-  button.disabled = !shown || !canDraw(mode, shown.scene);
-  const context = fitted(canvas, shown ? ratioOf(mode, shown.scene) : 1);
-  if (canvas.clientWidth && !button.disabled) painters[mode](context, shown.scene);
+  button.ariaPressed = mode === currentMode();
+  button.disabled = !scene;
+  const context = fitted(canvas, scene ? ratioOf(scene) : 1);
+  if (canvas.clientWidth && scene) painters[mode](context, scene);
+  if (mode === currentMode()) reveal($("modes"), button);
 }
 
 function labelUnderPointer() {
   if (!shown || !pointer) return null;
-  const { width, height, labels } = shown.scene.map;
+  const { width, height, labels } = shown.visible;
   const index = (share, extent) => clamp(Math.floor(share * extent), 0, extent - 1);
   return labels[index(pointer.y, height) * width + index(pointer.x, width)];
+}
+
+function describeLabel(label) {
+  const { scene, mode, visible } = shown;
+  const area = visible.labels.filter((own) => own === label).length;
+  const size = `${area} px, ${((100 * area) / visible.labels.length).toFixed(1)}%`;
+  if (label === 0) return `${isMix(mode) ? "The partner" : "Background"}: ${size}`;
+  const fate = scene.mix?.labels.includes(label) ? (isMix(mode) ? ", pasted" : ", chosen") : "";
+  return `Superpixel ${label}: ${size}${fate}`;
 }
 
 function drawPointer() {
@@ -66,15 +71,8 @@ function drawPointer() {
   highlighted = label;
   const context = fitted($("highlight"), $("view").width / $("view").height);
   $("readout").classList.toggle("pointing", label !== null);
-  if (label === null) {
-    $("readout").textContent = shown ? "Point at a superpixel for its number and area." : "";
-    return;
-  }
-  const { map, areas, chosen } = shown.scene;
-  const percent = ((100 * areas[label]) / map.labels.length).toFixed(1);
-  const choice = chosen.has(label) ? ", chosen" : "";
-  $("readout").textContent = `Superpixel ${label}: ${areas[label]} px, ${percent}% of the image${choice}`;
-  paintHighlight(context, shown.scene, label);
+  $("readout").textContent = label === null ? "Point at a superpixel for its number and area." : describeLabel(label);
+  if (label !== null) paintHighlight(context, shown.visible, shown.scene.areas, label);
 }
 
 listeners.push(drawStage);

@@ -10,7 +10,7 @@ from helpers import SMALL, photo, photos, save, tiny_network
 from occamix_cache.cli import app
 from PIL import Image, ImageDraw
 from skimage.feature import match_template
-from torchvision.transforms.functional import normalize, resize, to_tensor
+from torchvision.transforms.functional import normalize
 from typer.testing import CliRunner
 
 from occamix_cache import (
@@ -23,14 +23,13 @@ from occamix_cache import (
     load_model,
     render_page,
 )
-from occamix_cache.data.live import view_pixels
 from occamix_cache.pixels import to_canvas
 from occamix_cache.store.reader import as_cache
 from occamix_cache.viz import lettering
 from occamix_cache.viz.draw import to_panel, with_borders
 from occamix_cache.viz.gallery import Gallery
-from occamix_cache.viz.preview import IMAGENET, Previewer
 from occamix_cache.viz.selection import choose_rows
+from occamix_cache.viz.views import IMAGENET
 
 
 def shows(sheet, panel):
@@ -129,27 +128,6 @@ def test_other_scripts_are_written_as_letters_or_as_codes_and_never_as_boxes(mon
     lettering._font_and_text.cache_clear()
 
 
-@pytest.mark.parametrize("size", [64, 50])  # at 50, the cells differ in size
-def test_a_preview_chooses_what_the_mixer_chooses_at_every_top_n(dataset, cache, size):
-    model, mean, std = tiny_network(), (0.2, 0.5, 0.7), (0.1, 0.2, 0.3)
-    options = {"input_size": size, "mean": mean, "std": std}
-    previewer = Previewer(Gallery(as_cache(cache), [0, 1], dataset), model, **options)
-    preview, q = previewer.previews([2])[0], cache.q_values[2]
-    labels, choices = cache.labels(0, q, (size, size)), preview.choices[2]
-    views = torch.stack([to_tensor(resize(image, (size, size))) for image, _ in dataset[:2]])
-    maps = torch.tensor(labels.astype(np.int16)).expand(2, -1, -1)
-    batch = normalize(views, mean, std), torch.tensor([0, 1]), maps
-    for top_n in range(len(preview.cells), 0, -1):
-        details = OcCaMix(model, top_n=top_n, p=1).details(batch, partners=[1, 0])
-        mask = details.masks[1].numpy()
-        assert np.array_equal(np.isin(labels, choices.labels[:top_n]), mask)
-        assert choices.pixels[top_n - 1] == mask.sum() > 0
-
-    sheet = draw_sheet(cache, index=[0, 1], q=q, top_n=1, dataset=dataset, model=model, **options)
-    mixed = view_pixels(details.images[1], (mean, std))
-    assert shows(sheet, with_borders(mixed, mask))
-
-
 def test_checkpoints_of_either_library(built, tmp_path):
     theirs = {
         "mobilenet_v3_small": torchvision.models.mobilenet_v3_small(num_classes=4),
@@ -166,7 +144,7 @@ def test_checkpoints_of_either_library(built, tmp_path):
     arguments += "--mean", 0.5, 0.5, 0.5, "--top-n", "2,3", "--index", 0
     page = CliRunner().invoke(app, ["inspect", *map(str, arguments)], catch_exceptions=False).stdout
     html = Path(page.strip()).read_text(encoding="utf-8")
-    assert "resnet10t at 96\xd796 px" in html and "--input-size 96 --mean 0.5 0.5 0.5" in html
+    assert "CenterCrop(96)" in html and '"--input-size", "96"' in html
     for arguments, message in (
         (("resnet18", tmp_path / "w.pt"), "differs in"),
         (("resnet18", built), "state dict"),
@@ -192,6 +170,7 @@ def test_a_batch_and_its_details_are_drawn_unnormalised(dataset, batch, mean, st
         draw_batch(batch, **options),
         with_borders(np.asarray(dataset[1][0]), batch.superpixels[1].numpy()),
     )
+    assert shows(draw_batch(batch[:2], **options), to_panel(np.asarray(dataset[1][0])))
     mixed = np.where(details.masks[0, ..., None], dataset[1][0], dataset[0][0])
     assert shows(draw_batch(details, **options), to_panel(mixed))
 
