@@ -19,9 +19,9 @@ from occamix_cache.viz.draw import dim_outside, heat_colours, resize, with_borde
 from occamix_cache.viz.views import IMAGENET
 
 HERE = Path(__file__).parent
-DONOR, PARTNER = "coffee.png", "rocket.jpg"
+FILES = {"cat": "chelsea.png", "coffee": "coffee.png", "rocket": "rocket.jpg"}
 Q, TOP_N = 50, 9
-BLOB_SEED, SHIFT_SEED = 0, 0  # of draws that are easy to read
+BLOB_SEED, SHIFT_SEED = 9, 2  # of draws that are easy to read
 VIEW, SCALE = 224, 2  # the mixes are made at 224 px, and drawn at twice that
 SIDE = VIEW * SCALE
 
@@ -30,45 +30,54 @@ def enlarged(planes: Tensor) -> Tensor:
     return planes.repeat_interleave(SCALE, -1).repeat_interleave(SCALE, -2)
 
 
-def draw_method(cache: oc.SuperpixelCache, model: nn.Module) -> None:
-    """The steps of one real mix by each method."""
-    photos, rows = oc.open_dataset("sample"), [cache.keys.index(key) for key in (DONOR, PARTNER)]
-    steps = [T.Resize(VIEW), T.CenterCrop(VIEW), T.ToTensor(), T.Normalize(*IMAGENET)]
-    train = oc.SuperpixelDataset(photos, cache, transform=T.Compose(steps), q_range=(Q, Q))
-    batch = oc.collate([train[row] for row in rows])
-    enlarge = T.Compose([T.Resize(SIDE), T.CenterCrop(SIDE), T.PILToTensor()])
-    large = torch.stack([enlarge(photos[row][0]) for row in rows])
-    donor, labels = large[0].movedim(0, 2).numpy(), enlarged(batch.superpixels[0]).numpy()
+class Pair:
+    """A batch of two photographs, of which the first is pasted onto the second."""
 
-    def run(mixer: oc.Mixer, seed: int) -> oc.Details:
+    def __init__(self, cache: oc.SuperpixelCache, *names: str) -> None:
+        photos, rows = oc.open_dataset("sample"), [cache.keys.index(FILES[name]) for name in names]
+        steps = [T.Resize(VIEW), T.CenterCrop(VIEW), T.ToTensor(), T.Normalize(*IMAGENET)]
+        train = oc.SuperpixelDataset(photos, cache, transform=T.Compose(steps), q_range=(Q, Q))
+        enlarge = T.Compose([T.Resize(SIDE), T.CenterCrop(SIDE), T.PILToTensor()])
+        self.names, self.batch = names, oc.collate([train[row] for row in rows])
+        self.large = torch.stack([enlarge(photos[row][0]) for row in rows])
+        self.donor = self.large[0].movedim(0, 2).numpy()
+
+    def run(self, mixer: oc.Mixer, seed: int) -> oc.Details:
         torch.manual_seed(seed)
-        return mixer.details(batch, partners=[1, 0])
+        return mixer.details(self.batch, partners=[1, 0])
 
-    def chosen(details: oc.Details) -> np.ndarray:
-        return with_borders(dim_outside(donor, enlarged(details.masks[1]).numpy()), labels, SIDE)
+    def attention(self, details: oc.Details) -> np.ndarray:
+        cells, size = details.attention[0].numpy(), (SIDE, SIDE)
+        heat = (0.4 * self.donor + 0.6 * resize(heat_colours(cells), size)).astype(np.uint8)
+        ranks = (-cells).ravel().argsort().argsort().reshape(cells.shape)
+        return with_borders(heat, resize(np.where(ranks < TOP_N, ranks + 1, 0), size), SIDE)
 
-    def mixed(details: oc.Details) -> tuple[str, np.ndarray]:
-        masks = enlarged(details.masks)
+    def chosen(self, details: oc.Details) -> np.ndarray:
+        dimmed = dim_outside(self.donor, enlarged(details.masks[1]).numpy())
+        return with_borders(dimmed, enlarged(self.batch.superpixels[0]).numpy(), SIDE)
+
+    def mixed(self, details: oc.Details) -> tuple[str, np.ndarray]:
+        """The target as a caption, and the picture."""
+        masks, share = enlarged(details.masks), float(details.pasted[1])
         offsets = None if details.offsets is None else SCALE * details.offsets
-        pixels = details._replace(masks=masks, offsets=offsets).paste(large)[1].movedim(0, 2)
-        share = float(details.pasted[1])
-        caption = f"{share:.2f} coffee, {1 - share:.2f} rocket"
+        pixels = details._replace(masks=masks, offsets=offsets).paste(self.large)[1].movedim(0, 2)
+        caption = f"{share:.2f} {self.names[0]}, {1 - share:.2f} {self.names[1]}"
         return caption, with_borders(pixels.numpy(), masks[1].numpy(), SIDE)
 
-    blob = run(oc.SuperpixelCutMix(model), BLOB_SEED)
-    in_place = run(oc.OcCaMix(model, top_n=TOP_N, p=1), SHIFT_SEED)
-    shifted = run(oc.OcCaMix(model, top_n=TOP_N, p=1, shift=True), SHIFT_SEED)
-    attention = in_place.attention[0].numpy()
-    heat = (0.4 * donor + 0.6 * resize(heat_colours(attention), (SIDE, SIDE))).astype(np.uint8)
-    ranks = (-attention).ravel().argsort().argsort().reshape(attention.shape)
-    top_cells = resize(np.where(ranks < TOP_N, ranks + 1, 0), (SIDE, SIDE))
+
+def draw_method(cache: oc.SuperpixelCache, model: nn.Module) -> None:
+    """The steps of one real mix by each method."""
+    cat, coffee = Pair(cache, "cat", "coffee"), Pair(cache, "coffee", "rocket")
+    blob = cat.run(oc.SuperpixelCutMix(model), BLOB_SEED)
+    in_place = coffee.run(oc.OcCaMix(model, top_n=TOP_N, p=1), SHIFT_SEED)
+    shifted = coffee.run(oc.OcCaMix(model, top_n=TOP_N, p=1, shift=True), SHIFT_SEED)
     save_groups(
         {
-            "SuperpixelCutMix": [("A random blob", chosen(blob)), mixed(blob)],
+            "SuperpixelCutMix": [("A random blob", cat.chosen(blob)), cat.mixed(blob)],
             "OcCaMix, with shift=True": [
-                (f"The top {TOP_N} cells of attention", with_borders(heat, top_cells, SIDE)),
-                ("Each chooses a superpixel", chosen(in_place)),
-                mixed(shifted),
+                (f"The top {TOP_N} cells of attention", coffee.attention(in_place)),
+                ("Each chooses a superpixel", coffee.chosen(in_place)),
+                coffee.mixed(shifted),
             ],
         }
     )
@@ -98,7 +107,7 @@ def draw_viewer(cache: oc.SuperpixelCache, model: nn.Module, file: Path) -> None
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
         page = browser.new_page(viewport={"width": 1280, "height": 790})
-        page.goto(f"{file.as_uri()}#row={cache.keys.index('motorcycle_left.png')}&mode=chosen")
+        page.goto(f"{file.as_uri()}#row={cache.keys.index('coffee.png')}&mode=mix&q=30")
         page.wait_for_selector("#stage[aria-busy=false]")
         page.screenshot(path=HERE / "viewer.jpg", quality=88)
 
