@@ -36,7 +36,7 @@ function describeTarget({ label, preview: { partner } }, pasted) {
   const onto = `Onto row ${partner.row}`;
   if (!label || !partner.label) return `${onto}, ${fileName(partner.key)}.`;
   if (label === partner.label) return `${onto}, of the same class, so the target stays ${label} 1.000`;
-  return `${onto}. Target: ${label} ${pasted.toFixed(3)}, ${partner.label} ${(1 - pasted).toFixed(3)}`;
+  return `${onto}. Target: ${label}\u00a0${pasted.toFixed(3)}, ${partner.label}\u00a0${(1 - pasted).toFixed(3)}`;
 }
 
 function showResult(image) {
