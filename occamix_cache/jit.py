@@ -3,27 +3,43 @@
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 import numba
 import xxhash
 from filelock import FileLock
+from numba.core import event
 from numba.core.dispatcher import Dispatcher
-from numba.core.runtime import rtsys
 from numba.core.types import Type
 
 Signatures = list[tuple[Type, ...]]
 
 _LONGEST_WAIT = 120  # seconds, for another process that is compiling
 
-# For the functions that an entry point calls. NumPy's error model leaves out checks for zero.
-_INNER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-compiled = numba.njit(**_INNER)
-inlined = numba.njit(forceinline=True, **_INNER)
+
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging other code: the kernel cannot run uncompiled."""
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
 
 
+@_jit_enabled()
+def _njit(function: Callable[..., object], **options: object) -> Dispatcher:
+    return numba.njit(function, error_model="numpy", **options)  # with no checks for zero
+
+
+# For the functions that an entry point calls.
+compiled = partial(_njit, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = partial(compiled, forceinline=True)
+
+
+@_jit_enabled()
 def entry_point(function: Callable[..., object], signatures: Signatures, what: str) -> Dispatcher:
     """Load `function` from Numba's disk cache, or else compile it and say so."""
     # Numba watches only the entry point's own file, so its neighbours' text goes in the name.
@@ -31,44 +47,46 @@ def entry_point(function: Callable[..., object], signatures: Signatures, what: s
     digest = xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sources))
     function.__qualname__ = f"{function.__name__}_{digest}"
 
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy")
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
-        dispatcher.enable_caching()
+    with event.install_listener("numba:compile", _Announcer(what)):
+        for _ in range(2):  # the second time, without the files that failed
+            with contextlib.suppress(Exception):  # a damaged file can raise anything
+                return _through_cache(_njit(function, nogil=True, cache=True), signatures)
+        return _compile(_njit(function, nogil=True), signatures)  # nothing can be cached here
 
-    if not _load(dispatcher, signatures):
-        with contextlib.ExitStack() as held:
+
+def _through_cache(dispatcher: Dispatcher, signatures: Signatures) -> Dispatcher:
+    folder, name = Path(dispatcher.stats.cache_path), dispatcher.py_func.__qualname__
+    with contextlib.ExitStack() as held:
+        if len(list(folder.glob(f"*{name}*.nbc"))) < len(signatures):
             # The lock only saves work, so go on without it where the file system cannot give it.
-            if folder := dispatcher.stats.cache_path:
-                with contextlib.suppress(OSError):
-                    held.enter_context(FileLock(Path(folder) / "compile.lock", _LONGEST_WAIT))
-            if not _load(dispatcher, signatures):
-                _announce(what)
-                for signature in signatures:
-                    dispatcher.compile(signature)
+            with contextlib.suppress(OSError):
+                held.enter_context(FileLock(folder / "compile.lock", _LONGEST_WAIT))
+        try:
+            return _compile(dispatcher, signatures)
+        except Exception:
+            for path in folder.glob(f"*{name}*.nb[ci]"):
+                path.unlink(missing_ok=True)
+            raise
+
+
+def _compile(dispatcher: Dispatcher, signatures: Signatures) -> Dispatcher:
+    for signature in signatures:
+        dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
+
+
+class _Announcer(event.Listener):
+    def __init__(self, what: str) -> None:
+        self.what = what
+
+    def on_start(self, event: event.Event) -> None:
+        _announce(self.what)
+
+    def on_end(self, event: event.Event) -> None:
+        pass
 
 
 @cache
 def _announce(what: str) -> None:
     print(f"Compiling {what} for this machine (first use only)...", file=sys.stderr)
-
-
-def _load(dispatcher: Dispatcher, signatures: Signatures) -> bool:
-    """Load every signature from the disk, if all are there.
-
-    `Dispatcher.compile` would too, but it first imports the rest of the compiler and SciPy's linear
-    algebra, which takes longer than the loading. Should the private names used here change, this
-    returns False, and `compile` does the loading.
-    """
-    context = dispatcher.targetctx
-    try:
-        rtsys.initialize(context)
-        results = [dispatcher._cache._load_overload(types, context) for types in signatures]
-    except (AttributeError, TypeError, OSError):
-        return False
-    if None in results:
-        return False
-    for result in results:
-        dispatcher.add_overload(result)
-    return True

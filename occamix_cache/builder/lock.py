@@ -4,16 +4,17 @@ import contextlib
 import errno
 import os
 import sys
-import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from filelock import SoftFileLease, Timeout
 
 POLL = 0.1  # seconds
 # Where the file system has no locks, a build renews a lease, and one that is not renewed lapses.
 RENEW_EVERY, LAPSES_AFTER = 1.0, 20.0  # seconds
-_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP
+_ENOTSUPP = 524  # the Linux kernel's own, which Cray's DVS lets through
+_NO_LOCKS = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, _ENOTSUPP
 
 
 @contextlib.contextmanager
@@ -70,42 +71,18 @@ def _try_lock(descriptor: int, path: Path) -> bool:
 
 @contextlib.contextmanager
 def _lease(path: Path, on_busy: Callable[[], None]) -> Iterator[None]:
-    """A file whose content changes for as long as its holder lives. It needs no common clock."""
-    seen, since = _read(path), time.monotonic()
-    while not ((seen is None or time.monotonic() - since > LAPSES_AFTER) and _claim(path)):
-        time.sleep(POLL)
-        if (content := _read(path)) != seen:
-            seen, since = content, time.monotonic()
-            if content is not None:
-                on_busy()
-
-    released = threading.Event()
-
-    def renew() -> None:
-        while not released.wait(RENEW_EVERY):
-            with contextlib.suppress(OSError):
-                path.write_bytes(uuid.uuid4().bytes)
-
-    renewing = threading.Thread(target=renew, daemon=True)
-    renewing.start()
+    """Only a lease that is seen to be renewed is busy. That of a killed build is waited out."""
+    lease = SoftFileLease(path, lease_duration=LAPSES_AFTER, heartbeat_interval=RENEW_EVERY)
+    renewals = set()
+    while True:
+        with contextlib.suppress(Timeout):
+            lease.acquire(timeout=POLL)
+            break
+        with contextlib.suppress(FileNotFoundError):
+            renewals.add(path.stat().st_mtime_ns)
+        if len(renewals) > 1:
+            on_busy()
     try:
         yield
     finally:
-        released.set()
-        renewing.join()
-        path.unlink(missing_ok=True)
-
-
-def _claim(path: Path) -> bool:
-    """Of several builds that find the lease free at once, the last to write gets it."""
-    token = uuid.uuid4().bytes
-    path.write_bytes(token)
-    time.sleep(RENEW_EVERY)
-    return _read(path) == token
-
-
-def _read(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
+        lease.release()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .geometry import Geometry, Size
-from .recorder import Arguments, Finish, Recorder, Watcher
+from .recorder import Arguments, Finish, Recorder, Watcher, rescaled
 
 _Step = Any  # Albumentations is not a dependency, so its types cannot be imported
 _Parameters = Mapping[str, Any]
@@ -31,10 +31,10 @@ _COLOUR = re.compile(
     "(Advanced|Gaussian|Median|)Blur|(Additive|Gauss|ISO|Multiplicative|Shot)Noise|AutoContrast|"
     "Channel(Dropout|Shuffle)|CLAHE|ColorJitter|Defocus|Emboss|Equalize|FancyPCA|FDA|FromFloat|"
     "HEStain|HistogramMatching|HueSaturationValue|Illumination|ImageCompression|InvertImg|"
-    "Normalize|PixelDistributionAdaptation|PlanckianJitter|Plasma(BrightnessContrast|Shadow)|"
+    "PixelDistributionAdaptation|PlanckianJitter|Plasma(BrightnessContrast|Shadow)|"
     "Posterize|Random(BrightnessContrast|Fog|Gamma|Gravel|Rain|Shadow|Snow|SunFlare|ToneCurve)|"
     "RGBShift|RingingOvershoot|SaltAndPepper|Sharpen|Solarize|Spatter|Superpixels|TextImage|"
-    "To(Float|Gray|RGB|Sepia|TensorV2)|UnsharpMask"
+    "To(Float|Gray|RGB|Sepia)|UnsharpMask"
 )
 
 
@@ -103,6 +103,8 @@ def _watch(recorder: Recorder, arguments: Arguments) -> Finish | None:
         return None
     if name == "Normalize" and step.normalization == "standard":
         recorder.normalisation = step.mean, step.std
+    if name in ("Normalize", "ToTensorV2"):
+        return recorder.expect(image, rescaled, {})
     return recorder.expect(image, _rule, {"step": step, "params": arguments["params"]})
 
 

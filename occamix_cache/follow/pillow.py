@@ -107,7 +107,7 @@ def _paste(recorder: Recorder, arguments: Arguments) -> Finish | None:
     left, top = (0, 0) if box is None or isinstance(box, Image.Image) else box[:2]
     if (top, left, size) != (0, 0, geometry.size):
         geometry = geometry.cropped(-top, -left, size)
-    return lambda _: recorder.record(ground, geometry, exposed=not recorder.is_untouched(ground))
+    return lambda _: recorder.record(ground, geometry, exposed=True)
 
 
 def _draft(recorder: Recorder, arguments: Arguments) -> Finish | None:

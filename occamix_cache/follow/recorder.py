@@ -6,11 +6,11 @@ An image has a supported geometry in one of three ways, and in no other:
 2. A watched function made it from such an image, and that function's rule gave the geometry.
 3. Every pixel of it was checked against a snapshot of such an image, and none had moved.
 
-Any code can write to an array or a tensor unseen, so those are checked each time they are used.
+Any code can write to an array or a tensor unseen, so those are hashed each time they are used.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from ..pixels import ImageLike, as_planes, is_image, size_of
+from .check import are_aligned, digest
 from .geometry import Geometry, Size
-from .snapshot import are_aligned, are_equal, snapshot
 
 Arguments = dict[str, Any]  # of a library's function, by name and in order
 Finish = Callable[[Any], None]  # takes the function's result, which is None if it raised
@@ -44,41 +44,48 @@ class Recorder:
         self.normalisation: Normalisation | None = None
         self._latest = Geometry(size_of(source))
         self._untouched: dict[int, tuple[Image.Image, Geometry]] = {}  # by id
+        self._by_digest: dict[Hashable, Geometry] = {}
         self._snapshots: deque[tuple[np.ndarray, Geometry]] = deque(maxlen=_SNAPSHOTS)
+        self._converted: object = None  # the latest image that was made into a tensor
         self.record(source, self._latest)
 
     def record(self, image: ImageLike, geometry: Geometry, exposed: bool = False) -> None:
-        """`exposed` is for a Pillow image that may share its memory with an array."""
+        """`exposed` is for a Pillow image that other code may be able to write to."""
         if not is_blank(geometry):
             self._latest = geometry
-        if isinstance(image, _GUARDED) and not exposed:
+        if isinstance(image, _GUARDED) and (not exposed or self.is_untouched(image)):
             self._untouched[id(image)] = image, geometry  # holding it keeps its id unique
-            return
-        planes = snapshot(image)
-        self._snapshots.appendleft((planes, geometry))
+        else:
+            self._snapshot(image, geometry)
+
+    def _snapshot(self, image: ImageLike, geometry: Geometry) -> None:
+        planes = as_planes(image)
+        if isinstance(image, Image.Image):  # which has given a copy
+            kept: ImageLike = image.copy() if image is self.source else image
+        else:
+            planes = planes.copy("K")
+            kept = planes.transpose(1, 2, 0)
         if image is self.source:
-            is_pillow = isinstance(image, Image.Image)
-            self.source = image.copy() if is_pillow else planes.transpose(1, 2, 0)  # type: ignore[union-attr]
+            self.source = kept
+        self._by_digest[digest(planes)] = geometry
+        self._snapshots.appendleft((planes, geometry))
 
     def is_untouched(self, image: object) -> bool:
         """Whether this is a Pillow image whose pixels only watched functions have reached."""
         return id(image) in self._untouched
 
-    def expose(self, image: Image.Image) -> None:
+    def expose(self, image: object) -> None:
         """Take a snapshot of a Pillow image before other code reads or writes its pixels."""
-        is_decoded = not getattr(image, "tile", None)
-        if is_decoded and self.is_untouched(image):
-            latest = self._latest
-            self.record(*self._untouched.pop(id(image)), exposed=True)
-            self._latest = latest
+        if self.is_untouched(image) and not getattr(image, "tile", None):  # or it is not decoded
+            self._snapshot(*self._untouched.pop(id(image)))
 
     def geometry_of(self, image: ImageLike) -> Geometry:
         if self.is_untouched(image):
             return self._untouched[id(image)][1]
         planes = as_planes(image)
-        for earlier, geometry in self._snapshots:
-            if are_equal(planes, earlier):
-                return geometry
+        if known := self._by_digest.get(digest(planes)):
+            return known
+        self.expose(self._converted)
         for earlier, geometry in self._snapshots:
             if not is_blank(geometry) and are_aligned(planes, earlier):
                 break
@@ -98,13 +105,18 @@ class Recorder:
         def finish(result: object) -> None:
             if isinstance(result, dict):  # as Albumentations gives
                 result = result.get("image")
-            if is_image(result):
-                size = size_of(result)
-                after = rule(before, size, **arguments)
-                # A function that returns its input has moved nothing, whatever the rule says.
-                if after and after.size == size and (result is not image or after is before):
-                    may_share = result is image or not isinstance(image, Image.Image)
-                    self.record(result, after, may_share and not self.is_untouched(result))
+            if not is_image(result):
+                return
+            size = size_of(result)
+            after = rule(before, size, **arguments)
+            # A function that returns its input has moved nothing, whatever the rule says.
+            if not after or after.size != size or (result is image and after is not before):
+                return
+            if rule is rescaled:  # later images can be checked against its input, so keep no copy
+                self._by_digest[digest(as_planes(result))] = after
+                self._converted = image if self.is_untouched(image) else self._converted
+            else:
+                self.record(result, after, result is image or not isinstance(image, Image.Image))
 
         return finish
 
@@ -120,6 +132,11 @@ def first(arguments: Arguments) -> Any:
 
 def unmoved(geometry: Geometry, new_size: Size, /, **_: object) -> Geometry:
     """The rule of a function that moves no pixel."""
+    return geometry
+
+
+def rescaled(geometry: Geometry, new_size: Size, /, **_: object) -> Geometry:
+    """The rule of a function that gives the same pixels, with a gain and an offset at most."""
     return geometry
 
 

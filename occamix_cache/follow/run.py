@@ -28,8 +28,9 @@ _WATCHERS: dict[tuple[str, str], Watcher] = {
     ("torch._dynamo.eval_frame", "compile_wrapper"): lambda *_: lambda _: None,
     ("torch._dynamo.eval_frame", "_fn"): lambda *_: lambda _: None,
 }
-_CALLS = ("__call__", "forward")
-_NAMES = frozenset(("__getitem__", *_CALLS, *(name for _, name in _WATCHERS)))
+_CALLS = ("__call__", "forward")  # of a callable object, and of a torch module
+_NAMES = frozenset(name for _, name in _WATCHERS)
+_NAMES_IN_DATASETS = _NAMES | {"__getitem__", *_CALLS}
 UNWATCHED = "runs while a debugger or a profiler has Python's trace hook"
 
 
@@ -69,11 +70,12 @@ class Follower:
         self._on_return: Finish | None = None
 
     def read_row(self, dataset: object, index: int) -> object:
-        self._in_dataset = True
+        names, self._in_dataset = self._names, True
+        self._names = _NAMES_IN_DATASETS | names if self._declared else _NAMES_IN_DATASETS
         try:
             return self._watching(operator.getitem, dataset, index)  # type: ignore[call-overload]
         finally:
-            self._in_dataset = False
+            self._names, self._in_dataset = names, False
 
     def source_of(self, image: ImageLike) -> ImageLike:
         """The source of the row's image, with the pixels that it had before any transform."""
@@ -175,7 +177,8 @@ class Follower:
             for step in map(Step.of, own_transforms(frame.f_locals.get("self")).values()):
                 if step:
                     self._own.append(step)
-                    self._names |= {step.code.co_name}
+                    if step.code.co_name not in self._names:
+                        self._names |= {step.code.co_name}
             return
         own = next((step for step in self._own if step.is_running_in(frame)), None)
         is_candidate = own or (name in _CALLS and not self._has_own_source)

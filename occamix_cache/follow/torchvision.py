@@ -5,12 +5,13 @@ Every transform and function of v1 and v2 ends in these kernels, however it was 
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..pixels import is_channels_last, is_tensor
 from .geometry import Geometry, Size
-from .recorder import Arguments, Finish, Recorder, Rule, Watcher, by_rule, first, unmoved
+from .recorder import Arguments, Finish, Recorder, Rule, Watcher, by_rule, first, rescaled, unmoved
 
 _Numbers = Sequence[float]
 
@@ -33,6 +34,12 @@ def _resize(geometry: Geometry, new_size: Size, interpolation: object, **_: obje
         # torch's "nearest" reads the pixel under each output pixel's corner, not its centre.
         top, left = ((0.5 if scale % 1 == 0 else 0.01) - scale / 2 for scale in (down, across))
     return geometry.reframed(top, left, down, across, new_size)
+
+
+def _resized_crop(
+    geometry: Geometry, new_size: Size, height: int, width: int, **rest: Any
+) -> Geometry:
+    return _resize(_crop(geometry, (int(height), int(width)), **rest), new_size, **rest)
 
 
 def _pad(
@@ -129,7 +136,7 @@ def _on_planes(rule: Rule) -> Watcher:
 
 def _normalize(recorder: Recorder, arguments: Arguments) -> Finish | None:
     recorder.normalisation = arguments["mean"], arguments["std"]
-    return recorder.expect(first(arguments), unmoved, arguments)
+    return recorder.expect(first(arguments), rescaled, {})
 
 
 _SHARED: dict[str, Rule] = {"crop": _crop, "pad": _pad, "resize": _resize}
@@ -145,28 +152,30 @@ _V2: dict[str, Rule] = _SHARED | {
     "center_crop": _center_crop,
     "horizontal_flip": _hflip,
     "perspective": _perspective,
+    "resized_crop": _resized_crop,
     "rotate": _rotate,
     "vertical_flip": _vflip,
 }
 _COLOUR = (
     *("adjust_brightness", "adjust_contrast", "adjust_gamma", "adjust_hue", "adjust_saturation"),
-    *("adjust_sharpness", "autocontrast", "convert_image_dtype", "equalize", "erase"),
+    *("adjust_sharpness", "autocontrast", "equalize", "erase"),
     *("gaussian_blur", "gaussian_noise", "grayscale_to_rgb", "invert", "jpeg", "permute_channels"),
-    *("posterize", "rgb_to_grayscale", "solarize", "to_dtype", "to_grayscale"),
+    *("posterize", "rgb_to_grayscale", "solarize", "to_grayscale"),
 )
 
 
 def _watchers() -> Iterator[tuple[str, dict[str, Watcher]]]:
     """Each module of `torchvision.transforms`, with the watchers of its functions."""
-    keeps = by_rule(unmoved)
-    colour: dict[str, Watcher] = dict.fromkeys(_COLOUR, keeps) | {"normalize": _normalize}
+    keeps, scales = by_rule(unmoved), by_rule(rescaled)
+    colour: dict[str, Watcher] = dict.fromkeys(_COLOUR, keeps)
+    colour |= {"convert_image_dtype": scales, "to_dtype": scales, "normalize": _normalize}
     v1, v2 = ({name: _on_planes(rule) for name, rule in rules.items()} for rules in (_V1, _V2))
-    yield "functional", dict.fromkeys(("pil_to_tensor", "to_pil_image", "to_tensor"), keeps)
+    yield "functional", {"pil_to_tensor": scales, "to_tensor": scales, "to_pil_image": keeps}
     yield "_functional_pil", {"adjust_hue": keeps, "to_grayscale": keeps, "pad": by_rule(_pad)}
     yield "_functional_tensor", colour | v1
     kernels = {f"{name}_image": watcher for name, watcher in (colour | v2).items()}
     for part in "augment", "color", "geometry", "misc", "type_conversion":
-        yield f"v2.functional._{part}", kernels | {"to_image": keeps, "_jpeg_image_pil": keeps}
+        yield f"v2.functional._{part}", kernels | {"to_image": scales, "_jpeg_image_pil": keeps}
 
 
 WATCHERS = {

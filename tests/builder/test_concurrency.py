@@ -3,6 +3,9 @@
 import errno
 import os
 import shutil
+import socket
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +24,7 @@ def failing(code):
     return fail
 
 
-@pytest.fixture(params=[None, errno.ENOSYS, errno.ENOLCK], ids=["locks", "ENOSYS", "ENOLCK"])
+@pytest.fixture(params=[None, errno.ENOSYS, 524], ids=["locks", "ENOSYS", "ENOTSUPP"])
 def file_system(request, monkeypatch):
     if request.param:
         monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", failing(request.param))
@@ -44,11 +47,24 @@ def test_of_several_ranks_one_builds(file_system, overwrite, tmp_path):
     assert os.listdir(tmp_path) == ["c.h5"]
 
 
-def test_without_locks_a_killed_build_does_not_block_the_next(tmp_path, monkeypatch):
+KILLED = """
+import os, socket, sys
+from pathlib import Path
+socket.gethostname = lambda: sys.argv[2]
+from occamix_cache.builder import lock
+lock.RENEW_EVERY, lock.LAPSES_AFTER = 0.05, 0.5
+with lock._lease(Path(sys.argv[1]), print):
+    os._exit(0)
+"""
+
+
+@pytest.mark.parametrize("machine", [socket.gethostname(), "another"], ids=["here", "elsewhere"])
+def test_without_locks_a_killed_build_does_not_block_the_next(machine, tmp_path, monkeypatch):
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", failing(errno.ENOSYS))
     monkeypatch.setattr(lock, "RENEW_EVERY", 0.05)
-    monkeypatch.setattr(lock, "LAPSES_AFTER", 0.3)
-    (tmp_path / ".c.h5.lease").write_text("never renewed")
+    monkeypatch.setattr(lock, "LAPSES_AFTER", 0.5)
+    subprocess.run([sys.executable, "-c", KILLED, tmp_path / ".c.h5.lease", machine], check=True)
+    assert os.listdir(tmp_path) == [".c.h5.lease"]
     assert build_cache(photos(1), tmp_path / "c.h5", wait=False, **SMALL).segmented == 1
     assert os.listdir(tmp_path) == ["c.h5"]
 

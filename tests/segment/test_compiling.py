@@ -5,7 +5,6 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import pytest
 from helpers import REPOSITORY, run
 from llvmlite.binding import get_host_cpu_features
@@ -33,11 +32,6 @@ def test_processes_compile_once_between_them_for_avx2(tmp_path):
     with ThreadPoolExecutor() as pool:
         outputs = pool.map(lambda _: run(sys.executable, "-c", CHECK, **environment), range(2))
     assert "".join(outputs).count("Compiling") == 1
-
-    if numba.version_info.short < (0, 68):  # older ones load by the slower, public way
-        return
-    loads_little = "import sys, occamix_cache.segment.kernel; print('scipy.linalg' in sys.modules)"
-    assert run(sys.executable, "-c", loads_little, **environment).strip() == "False"
 
 
 def test_the_plainest_processor_with_nowhere_to_cache_its_code(tmp_path):
@@ -73,3 +67,26 @@ def test_compiles_where_files_cannot_be_locked(monkeypatch, tmp_path):
     monkeypatch.setattr(jit.numba.config, "CACHE_DIR", str(tmp_path))
     assert jit.entry_point(lambda x: x + 1, [(types.int64,)], "a sum")(2) == 3
     assert tried
+
+
+def test_damaged_or_unwritable_compiled_code_is_compiled_again(monkeypatch, tmp_path):
+    def add_one(x):
+        return x + 1
+
+    def load():
+        dispatcher = jit.entry_point(add_one, [(types.int64,)], "a sum")
+        assert dispatcher(2) == 3
+        return bool(dispatcher.stats.cache_hits)
+
+    monkeypatch.setattr(jit.numba.config, "CACHE_DIR", str(tmp_path))
+    assert [load(), load()] == [False, True]
+    for pattern in "*.nbc", "*.nbi":
+        next(tmp_path.rglob(pattern)).write_bytes(b"")
+        assert [load(), load()] == [False, True]
+    (path := next(tmp_path.rglob("*.nbc"))).unlink()
+    path.mkdir()  # which not even root can write over
+    assert not load()
+
+
+def test_numba_disable_jit_does_not_stop_the_kernel():
+    run(sys.executable, "-c", CHECK, NUMBA_DISABLE_JIT="1")

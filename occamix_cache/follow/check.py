@@ -1,9 +1,9 @@
-"""A copy of an image's pixels, against which a later image is checked on every pixel."""
+"""Check an image against an earlier one, on every pixel."""
+
+from collections.abc import Hashable
 
 import numpy as np
-from PIL import Image
-
-from ..pixels import ImageLike, as_planes
+import xxhash
 
 _TOLERANCE = 2e-4  # of the range of values: a twentieth of an 8-bit step
 _FITTED_PAIRS = 128  # of neighbouring pixels, from which a channel's gain and offset are found
@@ -11,17 +11,11 @@ _LEAST_INTACT = 1 / 3  # of an image that is partly erased
 _LEAST_ERASED, _LEAST_NOISE = 4, 16  # pixels; a smaller change could be a move
 
 
-def are_equal(new: np.ndarray, old: np.ndarray) -> bool:
-    """Whether two sets of `(C, H, W)` planes hold the same bits, so that NaN equals NaN."""
-    if new.shape != old.shape or new.dtype != old.dtype:
-        return False
-    bits = f"u{new.itemsize}"
-    return bool((new.view(bits) == old.view(bits)).all())
-
-
-def snapshot(image: ImageLike) -> np.ndarray:
-    planes = as_planes(image)
-    return planes if isinstance(image, Image.Image) else planes.copy("K")  # Pillow gives a copy
+def digest(planes: np.ndarray) -> Hashable:
+    """A hash of every value of `(C, H, W)` planes, read in the order that they have in memory."""
+    is_interleaved = abs(planes.strides[0]) < abs(planes.strides[2])
+    values = np.ascontiguousarray(planes.transpose(1, 2, 0) if is_interleaved else planes)
+    return is_interleaved, values.shape, values.dtype, xxhash.xxh3_64_intdigest(values.data)
 
 
 def are_aligned(new: np.ndarray, old: np.ndarray) -> bool:
