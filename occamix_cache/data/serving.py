@@ -73,7 +73,7 @@ class Server:
                 + self._rebuild(cache),
             )
         try:
-            labels = geometry.look_up(cache.read_narrow(row, level))
+            labels = geometry.look_up(cache.read(row, level, narrow=True))
         except DamagedCacheError as error:
             raise Miss("damaged", str(error)) from error
         return served(labels) if cache.settings.attention else labels

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import deflate
 import numpy as np
 import xxhash
+from isal import igzip_lib
 from PIL import Image
 
 from ..labels import count_segments
@@ -18,6 +19,7 @@ from ..segment.levels import Aspect, Shape, canvas_for, most_labels
 
 FORMAT_VERSION = 3
 CHECKSUM_BYTES = 8
+_ZLIB_HEADER = 2  # bytes
 ATTENTION_GRID = 16, 16
 NO_POSITION = -1  # of a row whose image has left the dataset
 SLIC, MASKS = "slic", "masks"  # among the names of segmenters
@@ -117,29 +119,35 @@ def pack(labels: np.ndarray, fingerprint: int, settings: Settings, attention: by
 
 def unpack(chunks: Sequence[bytes], canvas: Shape, settings: Settings, version: int) -> np.ndarray:
     """A map from its chunks. Raises `deflate.DeflateError` or `TypeError` if one is damaged."""
-    (height, width), size = canvas, settings.size
-    parts = [_inflate(chunk, settings, version) for chunk in chunks]
-    if canvas == (size, size):
+    size, dtype = settings.size, settings.dtype
+    streams = [chunk[:-CHECKSUM_BYTES] for chunk in chunks] if version > 1 else chunks
+    parts = [deflate.zlib_decompress(stream, size * size * dtype.itemsize) for stream in streams]
+    if version < 3 or dtype.itemsize == 1:
+        return _join([np.ndarray((size, size), dtype, part) for part in parts], canvas)
+    planes = [np.ndarray((2, size, size), np.uint8, part) for part in parts]
+    labels = _join([high for _, high in planes], canvas).astype(dtype)
+    labels <<= 8
+    labels |= _join([low for low, _ in planes], canvas)
+    return labels
+
+
+def unpack_low_bytes(chunks: Sequence[bytes], canvas: Shape, size: int) -> np.ndarray:
+    """A map with no label over 255, from the first half of each of its sound, shuffled chunks."""
+    parts = [
+        igzip_lib.IgzipDecompressor().decompress(chunk[_ZLIB_HEADER:], size * size)
+        for chunk in chunks
+    ]
+    return _join([np.ndarray((size, size), np.uint8, part) for part in parts], canvas)
+
+
+def _join(parts: Sequence[np.ndarray], canvas: Shape) -> np.ndarray:
+    """A map from its unpacked chunks, without their padding."""
+    (height, width), size = canvas, len(parts[0])
+    if height == width == size:
         return parts[0]
     if height > width:
         return np.vstack([part[: height - n * size, :width] for n, part in enumerate(parts)])
     return np.hstack([part[:height, : width - n * size] for n, part in enumerate(parts)])
-
-
-def _inflate(chunk: bytes, settings: Settings, version: int) -> np.ndarray:
-    """A shuffled chunk with no label over 255 is given as bytes, which is quicker."""
-    size, dtype = settings.size, settings.dtype
-    stream = chunk[:-CHECKSUM_BYTES] if version > 1 else chunk
-    data = deflate.zlib_decompress(stream, size * size * dtype.itemsize)
-    if version < 3 or dtype.itemsize == 1:
-        return np.ndarray((size, size), dtype, data)
-    low, high = np.ndarray((2, size, size), np.uint8, data)
-    if not high.max():
-        return low
-    labels = high.astype(np.uint16)
-    labels <<= 8
-    labels |= low
-    return labels
 
 
 def attention_on(canvas: Shape, grid: np.ndarray) -> np.ndarray:

@@ -20,7 +20,17 @@ from ..validation import whole_number
 from .chunks import Chunks
 from .container import READ_ERRORS, Container
 from .file import Duplicate, SharedFile, Stamp
-from .format import FORMAT_VERSION, MASKS, SLIC, Index, Maps, decode_names, pack, unpack
+from .format import (
+    FORMAT_VERSION,
+    MASKS,
+    SLIC,
+    Index,
+    Maps,
+    decode_names,
+    pack,
+    unpack,
+    unpack_low_bytes,
+)
 from .versions import compare_decoders
 
 # Listing an address takes about a microsecond, and saves some twenty of h5py's on every read.
@@ -58,6 +68,9 @@ class CacheReader:
         # One item at a time, memoryviews are quicker than arrays.
         self._fingerprints = self.fingerprints.data
         self._canvases = self._table("canvases").data if self.aspect == "keep" else None
+        is_shuffled = self.format_version >= 3 and self.settings.dtype.itemsize == 2
+        # A ready-made mask's labels can exceed its count.
+        self._can_narrow = is_shuffled and self.settings.segmenter != MASKS
 
     @property
     def q_range(self) -> tuple[int, int]:
@@ -194,15 +207,17 @@ class CacheReader:
         labels = self.read(row, self.level_named(q, row))
         return labels if size is None else resized(labels, _checked_size(size))
 
-    def read(self, row: int, level: int) -> np.ndarray:
-        """A map, in the shape of the row's canvas. Raises `DamagedCacheError`."""
-        return self.read_narrow(row, level).astype(self.settings.dtype, copy=False)
+    def read(self, row: int, level: int, *, narrow: bool = False) -> np.ndarray:
+        """A map, in the shape of the row's canvas. Raises `DamagedCacheError`.
 
-    def read_narrow(self, row: int, level: int) -> np.ndarray:
-        """As `read`, but a map with no label over 255 may be given as bytes."""
+        With `narrow`, one with no label over 255 may come as read-only bytes, which is quicker.
+        """
         canvas = self.canvas(row)
+        narrow = narrow and self._can_narrow and self.counts[row, level] <= 255
         try:
             chunks = self._chunks.read(row, level, canvas, self._fingerprints[row])
+            if narrow:
+                return unpack_low_bytes(chunks, canvas, self.size)
             return unpack(chunks, canvas, self.settings, self.format_version)
         except READ_ERRORS as error:
             raise self._row_error(error, row) from error
@@ -215,6 +230,7 @@ class CacheReader:
     def prepare(self) -> None:
         """Spend a moment now to make each later read quicker, unless that would be a long wait."""
         self._chunks.list_addresses(MOST_LISTED)
+        _ = self.counts  # once, for all the workers that are forked later
 
     def _row_chunks(self, row: int) -> list[bytes]:
         place, levels = (self.canvas(row), self._fingerprints[row]), range(len(self.q_values))

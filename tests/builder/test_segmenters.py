@@ -34,6 +34,7 @@ from occamix_cache.builder.sam import paint
 from occamix_cache.labels import FIRST_RANKED
 from occamix_cache.pixels import to_canvas
 from occamix_cache.segmenters.classic import CLASSIC
+from occamix_cache.store.reader import CacheReader
 
 QUIET = {"workers": 1, "progress": False}
 
@@ -219,6 +220,7 @@ def test_every_kind_of_png_gives_its_values(path, tmp_path):
     for row, (_, expected) in enumerate(kinds):
         assert np.array_equal(cache.labels(row), expected)
         assert cache.counts[row, 0] == len(np.unique(expected)) - 1
+        assert np.array_equal(CacheReader(path).read(row, 0, narrow=True), expected)
 
 
 def test_bad_masks_are_named_and_edited_ones_are_read_again(path, tmp_path):

@@ -94,6 +94,8 @@ def test_every_way_of_reading_gives_the_maps(mixed, prepared, has_pread, monkeyp
         for row, level in np.ndindex(8, 2):
             labels = cache.read(row, level)
             assert np.array_equal(labels, mixed[1][row][level]) and labels.flags.c_contiguous
+            narrow = cache.read(row, level, narrow=True)
+            assert np.array_equal(narrow, labels) and narrow.flags.c_contiguous
         assert not cache.damaged_rows()
 
 
@@ -148,6 +150,7 @@ def test_labels_above_255_survive(tmp_path):
     with h5py.File(cache.path) as file:
         assert np.array_equal(file["labels"][0, 0], expected) and expected.max() > 255
     assert np.array_equal(cache.labels(0, 700), expected)
+    assert np.array_equal(CacheReader(cache.path).read(0, 0, narrow=True), expected)
     with pytest.raises(OverflowError):
         pack(np.full((1, 2, 2), 300), 0, Settings(2, (1,), (1, 1), 1, 10, "numba"))
 
