@@ -5,17 +5,24 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 import typer
 from typer import Option
 
 import occamix_cache
 
-from .datasets import open_named
+from .datasets import ColumnNames, ImageFolder, open_named, parse_columns, row_columns
 from .numbers import parse_numbers
 
-_NAMES = "cub, dogs, cifar100, cifar100-224, voc2005, folder, sample, or package.module:factory."
+if TYPE_CHECKING:
+    from occamix_cache.source import Source
+
+_NAMES = (
+    "cub, dogs, cifar100, cifar100-224, voc2005, folder, table, shards, sample, or "
+    "package.module:factory."
+)
+_ROOT = "The dataset's folder or its parent. For a table or shards, also a file or a pattern."
 _SEGMENTERS = (
     "slic (the default), felzenszwalb, quickshift, watershed, sam, another SAM 2 model, or "
     "package.module:function."
@@ -24,10 +31,10 @@ _SEGMENTERS = (
 
 def build(
     dataset: Annotated[str, Option(metavar="NAME", help=_NAMES)],
-    root: Annotated[Path, Option(metavar="DIR", help="The dataset's folder or its parent.")] = Path(
-        "data"
-    ),
+    root: Annotated[Path, Option(metavar="PATH", help=_ROOT)] = Path("data"),
     split: Annotated[str, Option(metavar="NAME", help="The split to segment.")] = "train",
+    columns: ColumnNames = None,
+    images: ImageFolder = None,
     download: Annotated[
         bool, Option("--download", help="Fetch the dataset if it is missing.")
     ] = False,
@@ -108,19 +115,27 @@ def build(
     Examples:
       occamix-cache build --dataset cub --download
       occamix-cache build --dataset folder --root photos --q-range 30 100
+      occamix-cache build --dataset table --root labels.csv --columns id,breed --images train
       occamix-cache build --dataset my_project.data:train_set --output train.h5
       occamix-cache build --dataset cub --segmenter sam --attention facebook/dinov2-small
     """
     most = int(levels) if levels and levels.isdecimal() else levels
     output = output or _default_output(dataset, split)
-    if value_range is None and not overwrite:
-        value_range = _stored_value_range(output)
+    stored = None if overwrite else _stored_source(output)
+    if stored and stored.value_range and value_range is None:
+        value_range = stored.value_range[0], stored.value_range[1]
+    if stored and (stored.name, stored.root) == (dataset, os.path.abspath(root.expanduser())):
+        if stored.columns and columns is None:
+            columns = ",".join(f'"{name}"' for name in stored.columns if name is not None)
+        if stored.images and images is None:
+            images = Path(stored.images)
     if ":" in f"{segmenter}{attention}":
         sys.path.insert(0, os.getcwd())  # as `python -m` does
     try:
         report = occamix_cache.build_cache(
-            open_named(dataset, root, split, download, value_range),
+            open_named(dataset, root, split, download, value_range, columns=columns, images=images),
             output,
+            columns=row_columns(dataset, columns),
             segmenter=segmenter,
             masks=masks,
             attention=attention,
@@ -148,24 +163,25 @@ def build(
     if not dry_run:
         top_n = occamix_cache.PRESETS.get(dataset, occamix_cache.PRESETS["cub"]).top_n
         choice = 'attention="cache"' if attention else f"top_n={top_n}"
-        scale = f", value_range={value_range}" if value_range else ""
+        reading = {"value_range": value_range, "images": images and str(images)}
+        fields = f", columns={parse_columns(columns)}" if columns else ""
+        given = "".join(f", {name}={value!r}" for name, value in reading.items() if value)
+        given, fields = (given, fields) if ":" in dataset else (given + fields, "")
         print(f"""
 Train with it:
   from occamix_cache import OcCaMix, SuperpixelDataset, collate, open_dataset
-  photos = open_dataset({dataset!r}, root={str(root)!r}, split={split!r}{scale})
-  train = SuperpixelDataset(photos, {str(report.path)!r}, transform=transform)
+  photos = open_dataset({dataset!r}, root={str(root)!r}, split={split!r}{given})
+  train = SuperpixelDataset(photos, {str(report.path)!r}, transform=transform{fields})
   loader = DataLoader(train, batch_size=8, shuffle=True, num_workers=4, collate_fn=collate)
   mix = OcCaMix(model, {choice})  # images, targets = mix(batch)""")
 
 
-def _stored_value_range(output: Path) -> tuple[float, float] | None:
+def _stored_source(output: Path) -> "Source | None":
     with (
         contextlib.suppress(occamix_cache.OcCaMixError, OSError),  # the build will explain
         occamix_cache.SuperpixelCache(output) as cache,
     ):
-        if cache.source and cache.source.value_range:
-            low, high = cache.source.value_range
-            return low, high
+        return cache.source
     return None
 
 

@@ -7,7 +7,16 @@ from typer import Option
 
 import occamix_cache
 
-from .datasets import CacheFile, MovedRoot, OtherDataset, OtherSplit, open_named
+from .datasets import (
+    CacheFile,
+    ColumnNames,
+    ImageFolder,
+    MovedRoot,
+    OtherDataset,
+    OtherSplit,
+    open_named,
+    row_columns,
+)
 
 
 def export(
@@ -20,6 +29,8 @@ def export(
     root: MovedRoot = None,
     dataset: OtherDataset = None,
     split: OtherSplit = None,
+    columns: ColumnNames = None,
+    images: ImageFolder = None,
     workers: Annotated[int | None, Option(metavar="N", help="Default: every core allowed.")] = None,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace the maps of an earlier export.")
@@ -33,8 +44,15 @@ def export(
     Example:
       occamix-cache export cub.h5 --q 50 --output maps
     """
-    photos = open_named(dataset, root, split) if dataset else None
+    photos = open_named(dataset, root, split, columns=columns, images=images) if dataset else None
     report = occamix_cache.export_maps(
-        cache, output, q=q, root=root, dataset=photos, workers=workers, overwrite=overwrite
+        cache,
+        output,
+        q=q,
+        root=root,
+        dataset=photos,
+        columns=row_columns(dataset, columns),
+        workers=workers,
+        overwrite=overwrite,
     )
     print(report)

@@ -26,21 +26,30 @@ def _share(text: str) -> float:
     return float(text)
 
 
+def _columns(text: str) -> tuple[str, str]:
+    image, _, target = text.partition(",")
+    if not (image and target):
+        raise argparse.ArgumentTypeError(f"expected IMAGE,TARGET, but found {text!r}")
+    return image, target
+
+
 def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Train a classifier with a mixer or a rival.")
     add = parser.add_argument
-    add("--dataset", required=True, choices=[*PRESETS, "folder"])
-    add("--root", default="data", help="the dataset's folder or its parent")
+    add("--dataset", required=True, choices=[*PRESETS, "folder", "table", "shards"])
+    add("--root", default="data", help="the dataset's folder or its parent, or the table")
+    add("--columns", type=_columns, metavar="IMAGE,TARGET", help="of a table or of shards")
+    add("--images", metavar="DIR", help="where a table's paths start; default: its own folder")
     add("--download", action="store_true", help="fetch the dataset if it is missing")
     add("--limit", type=_positive, help="at most this many images, spread over each split")
     add("--per-class", type=_positive, help="train on at most this many images of each class")
     scored = parser.add_mutually_exclusive_group().add_argument
-    scored("--evaluate-on", metavar="SPLIT", help="default: test, or a folder's validation split")
+    scored("--evaluate-on", metavar="SPLIT", help="default: test, or your own data's val")
     scored(
         "--holdout",
         type=_share,
         metavar="SHARE",
-        help="evaluate on this share of each training class; 0.2 for a folder with no validation",
+        help="evaluate on this share of each training class; 0.2 for your own data with no val",
     )
     add("--evaluate-every", type=_positive, default=1, help="in epochs; the last is always scored")
     add("--model", default="resnet18", help=f"{', '.join(MODELS)}, small, or any timm name")
@@ -103,8 +112,9 @@ def identity(options: argparse.Namespace) -> dict[str, object]:
     kept = {name: value for name, value in vars(options).items() if name not in _FREE_TO_CHANGE}
     if options.schedule == "step":  # such a run can be made longer
         del kept["epochs"]
-    # A preset's images are the same wherever they lie, but a folder is known only by its path.
-    kept["root"] = str(Path(options.root).resolve()) if options.dataset == "folder" else None
+    # A preset's images are the same wherever they lie, but others are known only by their path.
+    kept["root"] = None if options.dataset in PRESETS else str(Path(options.root).resolve())
+    kept["images"] = options.images and str(Path(options.images).resolve())
     return kept
 
 
@@ -118,11 +128,11 @@ def run_name(options: argparse.Namespace) -> str:
 def _cache_name(options: argparse.Namespace) -> Path:
     """With the preset's settings, the file that `occamix-cache build` writes."""
     name = options.dataset
-    if name == "folder":
+    if name not in PRESETS:
         name += f"-{_digest(identity(options)['root'])}"
     if options.size != view_size(options.dataset):
         name += f"-{options.size}px"
-    if options.dataset == "folder" or options.q_range != PRESETS[options.dataset].q_range:
+    if options.dataset not in PRESETS or options.q_range != PRESETS[options.dataset].q_range:
         name += "-q{}-{}".format(*options.q_range)
     return Path(f"{name}-limit{options.limit}.h5" if options.limit else f"{name}.h5")
 

@@ -39,7 +39,7 @@ _LIGHT_MODELS_ON_CUB = {"efficientnet_b0": 0.005, "mobilenet_v2": 0.002}
 
 
 def recipe_for(dataset: str, model: str) -> Recipe:
-    if dataset == "folder":
+    if dataset not in PRESETS:
         return Recipe(32, 0.01, 40, 100, 7, (30, 100), None)
     recipe = Recipe(*_SCHEDULES[dataset], PRESETS[dataset].q_range, PRESETS[dataset].top_n)
     if dataset == "cub" and model in _LIGHT_MODELS_ON_CUB:
@@ -61,7 +61,7 @@ def transform_for(dataset: str, *, train: bool, size: int | None = None) -> T.Co
         "cifar100-224": turned,
         "voc2005": turned,
         "folder": ([T.RandomResizedCrop(size, scale=(0.35, 1)), flip], [T.Resize(outer), centre]),
-    }[dataset]
+    }[dataset if dataset in PRESETS else "folder"]
     first = [T.Resize(size)] if dataset == "cifar100" and size != 32 else []
     return T.Compose(
         [*first, *(training if train else testing), T.ToTensor(), T.Normalize(MEAN, STD)]

@@ -22,7 +22,13 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
     def open_split(split: str, *, train: bool) -> tuple[Subset, list[str], Sequence[int]]:
         transform = transform_for(options.dataset, train=train, size=options.size)
         photos = oc.open_dataset(
-            options.dataset, options.root, split, download=options.download, transform=transform
+            options.dataset,
+            options.root,
+            split,
+            download=options.download,
+            columns=options.columns,
+            images=options.images,
+            transform=transform,
         )
         count = min(options.limit or len(photos), len(photos))
         indices = [i * len(photos) // count for i in range(count)]
@@ -30,7 +36,7 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
 
     train, classes, all_targets = open_split("train", train=True)
     if len(classes) < 2:
-        raise oc.OcCaMixError(f"Expected a folder for each class in {options.root}, but found one.")
+        raise oc.OcCaMixError(f"Expected two or more classes in {options.root}, but found one.")
     has_superpixels = METHODS[options.mix].has_superpixels
     cache = options.cache if has_superpixels and not options.live else None
     if cache:  # of the whole split, so that it serves any holdout
@@ -39,7 +45,7 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
         print(oc.build_cache(train, cache, q_range=options.q_range, size=size, workers=workers))
 
     test = None
-    if options.evaluate_on or (options.dataset != "folder" and not options.holdout):
+    if options.evaluate_on or (options.dataset in oc.PRESETS and not options.holdout):
         test = open_split(options.evaluate_on or "test", train=False)[0]
     elif not options.holdout:
         with contextlib.suppress(oc.MissingSplitError):
@@ -73,7 +79,7 @@ def hold_out(
 
 
 def _canvas(options: Namespace) -> int | None:
-    """A preset's canvas grows with the view. A folder's is planned from the transform."""
+    """A preset's canvas grows with the view. Any other is planned from the transform."""
     preset = oc.PRESETS.get(options.dataset)
     if preset is None or preset.size is None:
         return None

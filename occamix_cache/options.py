@@ -15,5 +15,7 @@ def option(name: str, value: object = ...) -> str:
     flag = "--" + _FLAGS.get(name, name).replace("_", "-")
     if value is ... or value is True:
         return flag
+    if name == "columns" and isinstance(value, tuple):
+        value = ",".join(str(column) for column in value if column is not None)
     values = value if isinstance(value, tuple) else [value]
     return printable(shlex.join([flag, *map(str, values)]))

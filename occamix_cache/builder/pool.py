@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from concurrent.futures.process import BrokenProcessPool
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from joblib.externals.loky import ProcessPoolExecutor, process_executor
 
 from ..errors import OcCaMixError
 from ..options import option
+from ..readers.base import Photos
 from ..segment import slic
 from ..store.format import MASKS, SLIC
 from .transfer import run_saved, save_job, unload
@@ -48,7 +49,11 @@ def open_pool(
 
 
 def _tasks(job: Job, workers: int) -> list[range]:
-    settings = job.mapper.settings
+    settings, dataset = job.mapper.settings, job.mapper.samples.dataset
+    if isinstance(dataset, Photos):
+        starts = [start for start in dataset.blocks if start < job.count]
+        if len(starts) >= workers > 1:  # each compressed shard is unpacked by one worker
+            return [range(*ends) for ends in pairwise([*starts, job.count])]
     per_image = settings.size**2 * len(settings.q_values) + _IMAGE_OVERHEAD
     if settings.segmenter not in (SLIC, MASKS) or settings.attention:
         per_image *= _SLOWER_THAN_SLIC

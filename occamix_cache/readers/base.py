@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +17,7 @@ from ..options import option
 from ..pixels import ValueRange, finite_range
 from ..source import Source
 from ..text import printable
-from .decode import DeepValues, read_deep_values, read_picture
+from .decode import DeepValues, PictureFile, read_deep_values, read_picture
 
 _SURVEYED = 32  # files
 _NARROW = 1 / 4  # of the type's range: what 14 bits fill of 16
@@ -31,11 +32,15 @@ class Photos:
         self.source: Source | None = None
         self.transform: Callable[[Image.Image], object] | None = None
         self.passed_over: list[str] = []  # files that may be pictures, but that Pillow cannot read
+        self.faults: dict[int, str] = {}  # why a row cannot be used, such as a missing label
+        self.blocks: Sequence[int] = ()  # where each run begins that one worker should read whole
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, index: int) -> tuple[Any, int]:  # the image is what the transform gives
+        if self.faults and index in self.faults:
+            raise UnreadableImageError(printable(self.faults[index]))
         image = self.read(index)
         return image if self.transform is None else self.transform(image), self.targets[index]
 
@@ -44,7 +49,10 @@ class Photos:
 
 
 class PhotoFiles(Photos):
-    """Photographs whose keys are their paths under `folder`."""
+    """Photographs whose keys are their paths under `folder`. A subclass may keep them elsewhere."""
+
+    upright = True  # turn a picture by its EXIF orientation
+    on_white = True  # blend transparency with white, and do not just drop it
 
     def __init__(
         self, folder: Path, keys: Sequence[str], targets: Sequence[int], classes: Sequence[str]
@@ -55,10 +63,18 @@ class PhotoFiles(Photos):
         self._has_warned = False
 
     def read(self, index: int) -> Image.Image:
-        path = self.folder / self.keys[index]
-        return read_picture(path, self.value_range, self._type_range)
+        return read_picture(
+            self.file(index),
+            self.value_range,
+            self._type_range,
+            upright=self.upright,
+            on_white=self.on_white,
+        )
 
-    def _type_range(self, deep: DeepValues, path: Path) -> ValueRange:
+    def file(self, index: int) -> PictureFile:
+        return self.folder / self.keys[index]
+
+    def _type_range(self, deep: DeepValues, path: PictureFile) -> ValueRange:
         """The type's range, unless it has none or it does not fit the dataset's pictures."""
         own = finite_range(deep.values)
         ranges = self._surveyed_ranges.get(deep.type_range) or [own]
@@ -98,7 +114,7 @@ class PhotoFiles(Photos):
         ranges: dict[ValueRange | None, list[ValueRange]] = {}
         for index in spread(len(self), _SURVEYED):
             with contextlib.suppress(UnreadableImageError):
-                if deep := read_deep_values(self.folder / self.keys[index]):
+                if deep := read_deep_values(self.file(index)):
                     ranges.setdefault(deep.type_range, []).append(finite_range(deep.values))
         return ranges
 
@@ -106,6 +122,12 @@ class PhotoFiles(Photos):
 def spread(count: int, most: int) -> list[int]:
     """Up to `most` indices below `count`, evenly spaced, with both ends."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+
+
+def distinct_keys(names: Sequence[str], prefix: Callable[[int], object]) -> list[str]:
+    """The names, with `prefix(index)/` before each one that repeats."""
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{prefix(i)}/{name}" for i, name in enumerate(names)]
 
 
 def check_split(dataset: str, split: str, splits: Sequence[str]) -> None:

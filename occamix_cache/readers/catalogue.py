@@ -18,6 +18,7 @@ from . import download as downloads
 from .base import PhotoFiles, Photos
 from .bundled import open_sample
 from .cifar import open_cifar100
+from .columns import Columns, checked_columns
 from .cub import open_cub
 from .dogs import open_dogs
 from .download import Archive
@@ -25,7 +26,10 @@ from .factory import open_factory
 from .folder import open_folder
 from .layout import DatasetNotFoundError
 from .recorded import RecordedFiles
+from .shards import open_shards
+from .split_files import files_at
 from .splits import NO_SPLITS, AmbiguousLayoutError
+from .table import open_table
 from .voc import open_voc2005
 
 
@@ -56,6 +60,7 @@ READERS: dict[str, Callable[[Path, str], Photos]] = {
     "folder": open_folder,
     "sample": open_sample,
 }
+NAMES = (*READERS, "table", "shards")
 
 _CUB = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
 _DOGS = "http://vision.stanford.edu/aditya86/ImageNetDogs"
@@ -81,24 +86,31 @@ def open_dataset(
     download: bool = False,
     transform: Callable[[Image.Image], object] | None = None,
     value_range: tuple[float, float] | None = None,
+    columns: Columns | None = None,
+    images: str | os.PathLike[str] | None = None,
 ) -> Photos:
     """Open a dataset by name.
 
     Args:
-        name: "cub", "dogs", "cifar100", "cifar100-224", "voc2005", "folder" for your own pictures,
-            or "sample" for ten that need no files. "package.module:factory" gives whatever that
-            function returns.
-        root: The dataset's folder. The named datasets are also found from its parent.
-        split: Such as "train" or "test". For a folder, "none" says that its subfolders are classes,
-            whatever they are called.
+        name: "cub", "dogs", "cifar100", "cifar100-224" or "voc2005"; "folder", "table" or "shards"
+            for your own pictures; or "sample" for ten that need no files.
+            "package.module:factory" gives whatever that function returns.
+        root: The dataset's folder. The named datasets are also found from its parent. For a table
+            or shards, also one file, or a pattern such as "data/train-*.tar".
+        split: Such as "train" or "test". "none" reads all that `root` holds, and says that a
+            folder's subfolders are classes, whatever they are called.
         download: Fetch CUB, Dogs or CIFAR-100 if it is missing.
         transform: Is run on each image as it is read.
         value_range: The stored values that become black and white, in files with more than 8 bits
             a channel. Default: 0 to 65535 for 16 bits, and 0 to 1 for floats. Where that does not
             fit the pictures, reading one raises an error that gives the range found.
+        columns: The image's and the target's column of a table, or their extensions in shards,
+            such as `("path", "breed")` or `("jpg", "json.label")`. The target may be None.
+            Default: the only reading that fits.
+        images: The folder that a table's paths start from. Default: the table's own.
 
     Returns:
-        A map-style dataset of `(upright RGB Pillow image, class number)`, with `classes`, and with
+        A map-style dataset of `(RGB Pillow image, class number)`, with `classes`, and with
         each image's name in `keys` and class number in `targets`.
 
     Example:
@@ -108,20 +120,31 @@ def open_dataset(
         >>> image.size, photos.classes[target]
         ((451, 300), 'chelsea')
     """
-    folder = Path(os.path.abspath(Path(root).expanduser()))
+    folder, columns = _absolute(root), checked_columns(columns)
+    start = None if images is None else _absolute(images)
+    if start and name != "table":
+        raise OcCaMixError(f"{option('images')} is for a table of paths, not {name}.")
+    if columns and name not in ("table", "shards"):
+        raise OcCaMixError(f"{option('columns')} is for a table or shards here, not {name}.")
     if ":" in name:
         for parameter, value in ("transform", transform), ("value_range", value_range):
             if value is not None:
                 raise OcCaMixError(f"{option(parameter)} is for the built-in datasets, not {name}.")
         return open_factory(name, folder, split)
-    if name not in READERS:
+    if name not in NAMES:
         raise OcCaMixError(
-            f"Expected a dataset's name ({', '.join(READERS)}) or package.module:factory, but "
+            f"Expected a dataset's name ({', '.join(NAMES)}) or package.module:factory, but "
             f"found {name!r}. For a folder of pictures, the name is folder, with {option('root')}."
         )
     scale = None if value_range is None else _checked_value_range(value_range)
+    photos: Photos
     try:
-        photos = READERS[name](folder, split)
+        if name == "table":
+            photos = open_table(folder, split, columns, start)
+        elif name == "shards":
+            photos = open_shards(folder, split, columns)
+        else:
+            photos = READERS[name](folder, split)
     except DatasetNotFoundError as error:
         if name in ARCHIVES and not download:
             advice = (
@@ -135,9 +158,20 @@ def open_dataset(
         photos = _download_and_read(name, folder, split)
     if isinstance(photos, PhotoFiles):
         photos.value_range = scale
-    photos.source = Source(name, str(folder), split, list(scale) if scale else None)
+    photos.source = Source(
+        name,
+        str(folder),
+        split,
+        value_range=list(scale) if scale else None,
+        columns=list(columns) if columns else None,
+        images=str(start) if start else None,
+    )
     photos.transform = transform
     return photos
+
+
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(Path(path).expanduser()))
 
 
 def _download_and_read(name: str, root: Path, split: str) -> Photos:
@@ -190,16 +224,19 @@ def open_source(
         ...     cache.find(open_source(cache.source)[0][0])
         0
     """
-    if source is None or source.name not in READERS:
+    if source is None or source.name not in NAMES:
         raise OcCaMixError(
             "This cache was built from a dataset that it cannot open by itself. Name it with "
             f"{option('dataset')}."
         )
-    root = source.root if root is None else root
+    root, images = (source.root, source.images) if root is None else _moved(source, _absolute(root))
+    columns = checked_columns(source.columns)
     scale = _checked_value_range(source.value_range) if source.value_range else None
     split = NO_SPLITS if source.image_folder else source.split
     try:
-        photos = open_dataset(source.name, root, split, value_range=scale)
+        photos = open_dataset(
+            source.name, root, split, value_range=scale, columns=columns, images=images
+        )
     except AmbiguousLayoutError:  # a format 1 cache has such a root's folders as its classes
         photos = open_dataset(source.name, root, NO_SPLITS, value_range=scale)
     except DatasetNotFoundError as error:
@@ -209,3 +246,16 @@ def open_source(
         photos.source = source._replace(root=photos.source.root)
         return RecordedFiles(photos, source.image_folder, fingerprints)
     return photos
+
+
+def _moved(source: Source, root: Path) -> tuple[str, str | None]:
+    """The root and the folder of images, for a dataset that is now at `root`."""
+    old = Path(source.root)
+    if source.name in ("table", "shards") and files_at(root / old.name):
+        root /= old.name  # the folder was given for what was a file or a pattern
+    if source.images:
+        with contextlib.suppress(ValueError):  # on Windows, they are on different drives
+            images = os.path.normpath(root / os.path.relpath(source.images, old))
+            if os.path.isdir(images):
+                return str(root), images
+    return str(root), source.images

@@ -1,13 +1,14 @@
 """Decode a picture file: upright, on white, and with deep values on one scale."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import ValueRange, check_size, has_deep_mode, to_bytes, to_rgb
@@ -36,6 +37,19 @@ _LOW_BYTES = {
 } | {"LA;16B": ("RGBA", [1, 1, 1])}
 
 
+class Encoded(NamedTuple):
+    """A picture file that was taken out of a table or a shard."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+PictureFile: TypeAlias = Path | Encoded
+
+
 class DeepValues(NamedTuple):
     """What a file with more than 8 bits a channel stores."""
 
@@ -53,11 +67,14 @@ def picture_suffixes() -> set[str]:
 
 
 def read_picture(
-    path: Path,
+    path: PictureFile,
     value_range: ValueRange | None,
-    default_range: Callable[[DeepValues, Path], ValueRange],
+    default_range: Callable[[DeepValues, PictureFile], ValueRange],
+    *,
+    upright: bool,
+    on_white: bool,
 ) -> Image.Image:
-    """The whole picture, upright and in RGB.
+    """The whole picture in RGB, `upright` by its EXIF tag and with its transparency `on_white`.
 
     Deep values are scaled by `value_range`, or else by what `default_range` gives.
     """
@@ -70,8 +87,9 @@ def read_picture(
             elif value_range:  # on the type's range, Pillow's high bytes are right
                 alpha = np.asarray(file.convert("RGBA"))[..., 3]
                 image = Image.fromarray(np.dstack([to_bytes(deep.values, scale), alpha]))
-        image = to_rgb(_on_white(image))
-        if (turn := _turn_upright(file)) is None:
+        image = to_rgb(_on_white(image) if on_white else image)
+        turn = _turn_upright(file) if upright else None
+        if turn is None:
             return image
         image = image.transpose(turn)
         for key in _ORIENTATION_KEYS:  # or the user's code might turn it again
@@ -79,13 +97,13 @@ def read_picture(
         return image
 
 
-def read_as_image_folder(path: Path) -> Image.Image:
+def read_as_image_folder(path: PictureFile) -> Image.Image:
     """The pixels that torchvision's `ImageFolder` gives."""
     with _opened(path) as file:
         return file.convert("RGB") if has_deep_mode(file) else to_rgb(file.copy())
 
 
-def read_deep_values(path: Path) -> DeepValues | None:
+def read_deep_values(path: PictureFile) -> DeepValues | None:
     """A file's values if they are deep. An 8-bit file is not decoded."""
     with _opened(path) as file:
         is_deep = has_deep_mode(file) or _raw_mode(file) in _LOW_BYTES
@@ -93,18 +111,20 @@ def read_deep_values(path: Path) -> DeepValues | None:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def _opened(path: PictureFile) -> Iterator[ImageFile.ImageFile]:
     try:
-        with Image.open(path) as file:
+        with Image.open(io.BytesIO(path.content) if isinstance(path, Encoded) else path) as file:
             check_size(file)
             yield file
     except OcCaMixError:
         raise
     except Exception as error:  # Pillow's decoders raise many kinds
-        raise UnreadableImageError(f"Cannot read {printable(str(path))}: {error}") from error
+        is_unknown = isinstance(error, UnidentifiedImageError)
+        reason = "Pillow cannot identify it as a picture." if is_unknown else error
+        raise UnreadableImageError(f"Cannot read {printable(str(path))}: {reason}") from error
 
 
-def _deep_values(file: ImageFile.ImageFile, path: Path) -> DeepValues | None:
+def _deep_values(file: ImageFile.ImageFile, path: PictureFile) -> DeepValues | None:
     """Load the file, and give its values if they are deep."""
     raw_mode = _raw_mode(file)  # loading forgets it
     file.load()

@@ -11,7 +11,16 @@ from ..options import option
 from ..text import first_few, plural, printable
 from .base import PhotoFiles, check_split
 from .layout import DatasetNotFoundError, bad_line, not_found, read_lines, visible
-from .splits import NO_SPLITS, ambiguous, choose_split, contents, find_splits, matching, role_of
+from .splits import (
+    NO_SPLITS,
+    ambiguous,
+    choose_split,
+    contents,
+    find_splits,
+    hinted_role,
+    matching,
+    splits_around,
+)
 from .tree import Folder
 
 
@@ -26,12 +35,14 @@ def open_folder(root: Path, split: str) -> PhotoFiles:
         return _read(top, _labels(top), list(top.folders))
     check_split(f"{printable(str(root))}, which has no folders for splits", split, ["train"])
     labels = _labels(top)
-    if role_of(top.name):  # one split, given as the root: its siblings share its class numbers
-        with contextlib.suppress(PermissionError):
-            siblings = [f for f in Folder(root.parent).all_folders if role_of(f.name)]
-            if siblings and set(labels.values()) & set(_classes(siblings)):
-                return _read_split(top, siblings)
-    return _read(top, labels, sorted(set(labels.values()) - {""}))
+    names = set(labels.values()) - {""}
+    # A root that is one split of a dataset takes that dataset's class numbers.
+    with contextlib.suppress(PermissionError):
+        splits = splits_around(top) if names else []
+        shared = names.intersection(_classes(splits))
+        if len(shared) > (0 if hinted_role(top.name) else len(names) / 2):
+            return _read_split(top, splits)
+    return _read(top, labels, sorted(names))
 
 
 def open_presplit(folders: Iterable[Path], split: str, class_name: str) -> PhotoFiles | None:
@@ -59,6 +70,8 @@ def _classes(splits: Sequence[Folder]) -> list[str]:
 def _read_split(split: Folder, splits: Sequence[Folder]) -> PhotoFiles:
     """One split, with the class numbers of them all."""
     folder, classes = contents(split), _classes(splits)
+    for training in matching(splits, "train")[:1]:
+        _check_links(contents(training))
     labels = _labels(folder)
     if len(folder.folders) == 1 and len((only := next(iter(folder.folders.values()))).folders) > 1:
         raise ambiguous(folder, only, f"the classes may be the folders in {only.name}")
@@ -73,10 +86,9 @@ def _read_split(split: Folder, splits: Sequence[Folder]) -> PhotoFiles:
     names = set(labels.values())
     if unknown := sorted(names - set(classes)):
         advice = (
-            "Correct their names, or add empty folders of those names to the training split."
-            if len(unknown) < len(names)
-            else "To read it as a dataset of its own, with other class numbers, give "
-            f"{option('root', str(folder.path))}."
+            "Correct their names, or add empty folders of those names to the training split. To "
+            "read it as a dataset of its own, with other class numbers, give "
+            f"{option('root', str(folder.path))} and {option('split', NO_SPLITS)}."
         )
         raise OcCaMixError(
             f"Expected the training split's classes in {where}, but found {first_few(unknown)}. "
@@ -102,6 +114,7 @@ def _labels(folder: Folder) -> dict[str, str]:
         "images"
     ]:
         return _tiny_imagenet_labels(folder, path)
+    _check_links(folder)
     labels = {
         key: name for name, inner in folder.folders.items() for key in inner.pictures(f"{name}/")
     }
@@ -118,6 +131,16 @@ def _labels(folder: Folder) -> dict[str, str]:
             )
         warnings.warn(f"Passing over {found} of {where}.", stacklevel=2)
     return labels or dict.fromkeys(loose, "")
+
+
+def _check_links(folder: Folder) -> None:
+    """Refuse a broken link among class folders, as it may be a class."""
+    if folder.broken_links and folder.folders:
+        raise OcCaMixError(
+            f"Expected class folders in {printable(str(folder.path))}, but found links that lead "
+            f"nowhere: {first_few(folder.broken_links)}. Leaving out a class would change the "
+            "others' numbers. Restore what they point to, or remove them."
+        )
 
 
 def _tiny_imagenet_labels(folder: Folder, path: Path) -> dict[str, str]:

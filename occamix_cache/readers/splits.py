@@ -17,6 +17,12 @@ _ROLES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _SPLIT_NAME = re.compile(rf"({'|'.join(_ROLES)})[\W_]*(set|data|images?|imgs?|split)?[\W_]*\d*")
+# How the folders that lie beside a training split are often named.
+_BESIDE_A_SPLIT = re.compile(
+    r"(train|test|val|eval|hold|held|quer|gallery|probe|unseen|unlabel|label|mask|annot|gt|"
+    r"ground|sample|pred|infer|submi|public|private|final|extra|image|img|output|result).*"
+)
+_MOST_SPLITS = 10  # more folders than this are classes, whatever some are called
 
 
 class AmbiguousLayoutError(OcCaMixError):
@@ -29,10 +35,19 @@ def role_of(name: str) -> str | None:
     return _ROLES[match[1]] if match else None
 
 
-def _hinted_role(name: str) -> str | None:
+def words(name: str) -> list[str]:
+    """A name's runs of letters, in lower case. `testA` has two."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def hinted_role(name: str) -> str | None:
     """As `role_of`, and for names such as `seg_train`, which may also be a `bullet_train`."""
-    words = re.findall("[a-z]+", name.lower())
-    return role_of(name) or next((_ROLES[word] for word in words if word in _ROLES), None)
+    return role_of(name) or next((_ROLES[word] for word in words(name) if word in _ROLES), None)
+
+
+def family(name: str) -> tuple[str, ...]:
+    """What the names of one dataset's splits share: `seg_train` and `seg_test` give `seg`."""
+    return tuple(word for word in words(name) if word not in _ROLES)
 
 
 def contents(split: Folder) -> Folder:
@@ -45,7 +60,7 @@ def find_splits(root: Folder, wanted: str) -> list[Folder]:
     folders = list(root.folders.values())
     if wanted == NO_SPLITS or not folders:
         return []
-    named = [folder for folder in folders if _hinted_role(folder.name)]
+    named = [folder for folder in folders if hinted_role(folder.name)]
     plain = [folder for folder in named if role_of(folder.name)]
     others = len(folders) - len(named)
     if plain and wanted != "train" and wanted in root.folders:  # the user calls it a split
@@ -53,21 +68,44 @@ def find_splits(root: Folder, wanted: str) -> list[Folder]:
     if len(plain) == len(folders):
         return plain
 
-    several = len({_hinted_role(folder.name) for folder in named}) > 1
+    several = len({hinted_role(folder.name) for folder in named}) > 1
     with_classes = [folder for folder in named if len(contents(folder).folders) > 1]
     if with_classes and several and (others <= len(named) or len(plain) > 1):
         return named
     if role_of(root.name) and len(folders) > 1 and not with_classes:  # the root is itself a split
         return []
-    # Among several classes, a flat "train" is a vehicle.
-    is_vehicle = len(folders) > 2 and [(f.name.lower(), f.folders) for f in plain] == [
-        ("train", {})
-    ]
-    if (plain and not is_vehicle) or with_classes or (several and not others):
+    are_related = len({family(folder.name) for folder in named}) < len(named)
+    if (
+        (plain and not _is_vehicle(plain, folders))
+        or with_classes
+        or (several and (are_related or not others))
+    ):
         suspect = (with_classes or plain or named)[0]
         raise ambiguous(root, suspect, f"{suspect.name} may be a split or a class")
     _check_are_classes(root, folders)
     return []
+
+
+def _is_vehicle(plain: list[Folder], folders: list[Folder]) -> bool:
+    """Whether the only folder with a split's name is a flat `train` that looks like a class."""
+    train = plain[0]
+    others = [folder for folder in folders if folder is not train]
+    if len(plain) > 1 or train.name.lower() != "train" or train.folders or len(others) < 2:
+        return False
+    if len(folders) > _MOST_SPLITS:
+        return True
+    if any(_BESIDE_A_SPLIT.fullmatch(word) for folder in others for word in words(folder.name)):
+        return False
+    return len(train.loose) <= sum(1 for folder in others for _ in folder.pictures())
+
+
+def splits_around(root: Folder) -> list[Folder]:
+    """The splits of the dataset that `root` may be one split of, with `root` among them."""
+    path = root.path.parent if root.path.parent.name == root.name else root.path  # as in test/test
+    beside = [f for f in Folder(path.parent).all_folders if hinted_role(f.name)]
+    if hinted_role(root.name):
+        return [f for f in beside if role_of(f.name) or family(f.name) == family(root.name)]
+    return [*beside, root] if len(matching(beside, "train")) == 1 else []
 
 
 def _check_are_classes(root: Folder, folders: list[Folder]) -> None:
@@ -105,9 +143,7 @@ def matching(splits: Iterable[Folder], wanted: str) -> list[Folder]:
         [split for split in splits if split.name == wanted]
         or [split for split in splits if split.name.lower() == wanted.lower()]
         or [
-            s
-            for s in splits
-            if wanted.lower() in _ROLES and _hinted_role(s.name) == role_of(wanted)
+            s for s in splits if wanted.lower() in _ROLES and hinted_role(s.name) == role_of(wanted)
         ]
     )
 

@@ -9,18 +9,9 @@ from .decode import picture_suffixes
 from .layout import visible
 
 # Nobody takes these for pictures, so they are not reported as passed over.
-_COMPANIONS = {".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".html"}
-_COMPANIONS |= {
-    ".db",
-    ".ini",
-    ".log",
-    ".py",
-    ".ipynb",
-    ".h5",
-    ".zip",
-    ".tar",
-    ".gz",
-    ".tgz",
+_COMPANIONS = {
+    *(".txt", ".md", ".csv", ".tsv", ".parquet", ".json", ".jsonl", ".xml", ".yaml", ".yml"),
+    *(".html", ".db", ".ini", ".log", ".py", ".ipynb", ".h5", ".zip", ".tar", ".gz", ".tgz"),
     ".mat",
 }
 
@@ -64,6 +55,11 @@ class Folder:
     def loose(self) -> list[str]:
         """The pictures that are directly in this folder."""
         return [entry for entry in self._listing[0] if isinstance(entry, str)]
+
+    @property
+    def broken_links(self) -> list[str]:
+        """The links directly in this folder that lead nowhere, and may have led to a folder."""
+        return [name for name in self._listing[1] if not os.path.exists(self.path / name)]
 
     def pictures(self, prefix: str = "") -> Iterator[str]:
         """The paths of the pictures at any depth."""

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import train
+import webdataset as wds
 from baselines import GridMix, Plain, ResizeMix, SaliencyMix
 from helpers import LOOPBACK, REPOSITORY, make_all_datasets, make_folder, run, tiny_network
 from methods import METHODS
@@ -254,3 +255,29 @@ def test_the_demo(tmp_path, capsys):
     demo.main(tmp_path)
     assert "100% of the views" in capsys.readouterr().out
     assert Image.open(tmp_path / "mixes.png").height > 4 * 224
+
+
+@pytest.mark.parametrize("kind", ["table", "shards"])
+def test_training_on_a_table_and_on_shards(tmp_path, monkeypatch, capsys, kind):
+    monkeypatch.chdir(tmp_path)
+    files = sorted(make_folder(Path("pictures")).glob("*/*.png"))
+    for split, part in ("train", files), ("val", files[-2:]):
+        rows = [f"{file.parent.name}/{file.stem},{file.parent.name},x\n" for file in part]
+        Path(f"{split}.csv").write_text("".join(["id,kind,site\n", *rows]))
+        with wds.TarWriter(f"{split}-0.tar") as shard:
+            for file in part:
+                shard.write(
+                    {"__key__": file.stem, "png": file.read_bytes(), "txt": file.parent.name}
+                )
+    data = {
+        "table": "train.csv --columns id,kind --images pictures",
+        "shards": ". --columns png,txt",
+    }
+    arguments = (
+        f"--dataset {kind} --root {data[kind]} --model small --workers 0 --batch-size 3 --epochs 1"
+    )
+    options, log = trained(arguments)
+    assert len(log) == 1 and "9 images" in capsys.readouterr().out
+    training, scored, classes = open_data(options)
+    assert (len(list(training)), training.hit_rate, classes) == (9, 1, 3)
+    assert [target for _, target in scored] == [2, 2]

@@ -133,6 +133,52 @@ def test_a_class_has_one_number_in_every_split(tmp_path):
         assert (photos.classes, photos.targets) == (["ant", "cat", "dog"], targets)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train", "testA", "testB"),
+        ("train", "query", "gallery"),
+        ("train", "train_masks", "sample"),
+        ("trainA", "trainB", "testA", "testB"),
+        ("seg_train", "seg_test", "seg_pred"),
+        ("train", "train/b", "train/c", "phase1", "phase2"),
+    ],
+)
+def test_flat_splits_are_not_taken_for_classes(tmp_path, names):
+    tree(tmp_path, *(f"{name}.png" if "/" in name else f"{name}/a.png" for name in names))
+    with pytest.raises(OcCaMixError, match="two ways"):
+        open_dataset("folder", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("train", "other"),
+    [
+        ("seg_train", "seg_test"),
+        ("train", "holdout"),
+        ("train/train", "test/test"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+    ],
+)
+def test_a_split_given_as_the_root_keeps_its_class_numbers(tmp_path, train, other):
+    tree(tmp_path, *pets(train, other), f"{train}/ant/a.png")
+    assert open_dataset("folder", tmp_path / other).targets == [1, 2]
+    assert open_dataset("folder", tmp_path / other, "none").targets == [0, 1]
+
+
+def test_another_dataset_beside_the_root_numbers_nothing(tmp_path):
+    tree(tmp_path, *pets("pets", "pets_train"), "zoo_train/ant/a.png", "zoo_train/cat/a.png")
+    for root in "pets", "pets_train":
+        assert open_dataset("folder", tmp_path / root).classes == ["cat", "dog"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Needs links")
+def test_a_broken_link_to_a_class_is_refused(tmp_path):
+    (tree(tmp_path, *pets("train", "val")) / "train/ant").symlink_to(tmp_path / "unmounted")
+    for split in "train", "val":
+        with pytest.raises(OcCaMixError, match="lead nowhere: ant"):
+            open_dataset("folder", tmp_path, split)
+
+
 def test_presplit_cub_keeps_its_numbers_when_a_class_is_missing(tmp_path):
     tree(tmp_path, "train/001.A/a.jpg", "train/002.B/a.jpg", "test/002.B/b.jpg")
     assert open_dataset("cub", tmp_path, "test").targets == [1]
