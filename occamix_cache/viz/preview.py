@@ -78,9 +78,10 @@ class Previewer:
                 self.default_top_n, self.cell_count = default_top_n(attention), attention.numel()
                 top_cells(attention, max(self.top_n, default=1))  # refuses too high a top_n
         except OcCaMixError as error:
+            # Where the model itself failed, the mixer's advice names options that a preview lacks.
+            reason = f"It raised {error.__cause__!r}" if error.__cause__ else str(error).rstrip(".")
             raise OcCaMixError(
-                f"Cannot preview {self.attention_source} at {self.views.size} px. "
-                f"{str(error).rstrip('.')}. "
+                f"Cannot preview {self.attention_source} at {self.views.size} px. {reason}. "
                 f"If it trains at another size, give that as {option('input_size')}."
             ) from error
 

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import timm
 import torch
 from browser import go, mode, on_canvas, point_at, settled
 from helpers import SMALL, photo, save, tiny_network
@@ -165,3 +166,11 @@ def test_ready_made_masks_have_a_background_and_no_q(show, wide, tmp_path):
     assert pasted == pasted_on(page) and "q=" not in page.url
     with pytest.raises(oc.OcCaMixError, match="Leave out q="):
         oc.draw_sheet(cache, q=30)
+
+
+def test_a_model_of_another_size_gets_advice_that_works(kept):
+    model = timm.create_model("test_vit", img_size=SIDE, dynamic_img_size=False)
+    with pytest.raises(oc.OcCaMixError, match="give that as input_size=") as caught:
+        oc.draw_sheet(kept, index=0, model=model, input_size=48)
+    assert "forward=" not in str(caught.value)
+    assert oc.draw_sheet(kept, index=0, model=model, input_size=SIDE).width > 2000
