@@ -84,9 +84,9 @@ def segmenters(root: Path, scratch: Path) -> None:
     names = "slic", "felzenszwalb", "quickshift", "watershed", "sam"
     choices = [{"segmenter": name} for name in names] + [{"masks": scratch / "masks"}]
     for choice in [*choices, {"attention": DINO}]:
-        build = partial(oc.build_cache, photos, scratch / "x.h5", dry_run=True, workers=1, **choice)  # type: ignore[arg-type]
+        build = partial(oc.build_cache, photos, scratch / "x.h5", dry_run=True, workers=1, **choice)
         report = build()
-        name = " ".join(f"--{key} {Path(value).name}" for key, value in choice.items())  # type: ignore[attr-defined]
+        name = " ".join(f"--{key} {Path(value).name}" for key, value in choice.items())
         row(name, f"{report.seconds / len(photos):.3f}", f"{report.bytes / len(photos) / 1000:.1f}")
 
 
@@ -130,9 +130,11 @@ def boxes(root: Path, scratch: Path) -> None:
     results = []
     for index, key in enumerate(photos.keys):
         mask = mix.details(oc.collate([views[index]] * 2)).masks[0].float()
-        x, y, width, height = box_of[key] * 224 / np.tile(photos[index][0].size, 2)  # type: ignore[attr-defined]
+        x, y, width, height = box_of[key] * 224 / np.tile(photos[index][0].size, 2)
         inside = mask[round(y) : round(y + height), round(x) : round(x + width)]
-        results.append([inside.sum() / mask.sum(), inside.numel() / 224**2, mask.mean()])
+        results.append(
+            [float(inside.sum() / mask.sum()), inside.numel() / 224**2, float(mask.mean())]
+        )
     header("Pasted pixels inside the box", "The box's share of the image", "Mean `pasted`")
     row(*(f"{value:.3f}" for value in np.mean(results, 0)))
 

@@ -90,9 +90,14 @@ def export_maps(
         ['astronaut.png', 'chelsea.png']
     """
     reader, folder = as_cache(cache), Path(output).expanduser()
-    if len(reader.q_values) > 1 or (q is not None and reader.settings.takes_q):
+    if q is None and len(reader.q_values) > 1:
+        raise OcCaMixError(
+            f"{reader.path.name} has several levels, at q = {first_few(reader.q_values, 16)}. "
+            f"Choose one with {option('q')}."
+        )
+    if q is not None and reader.settings.takes_q:
         bounds = *reader.q_range, *reader.q_values
-        q = whole_number(f"{option('q')} for {reader.path.name}", q, min(bounds), max(bounds))
+        q = whole_number(f"q for {reader.path.name}", q, min(bounds), max(bounds))
     threads = -1 if workers in (None, -1) else whole_number(option("workers"), workers)
     rows = np.flatnonzero(reader.positions >= 0).tolist()  # the others have left the dataset
     names, renamed = mask_names({row: reader.keys[row] for row in rows})

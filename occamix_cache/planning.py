@@ -3,16 +3,15 @@
 import contextlib
 import copy
 import math
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 from torchvision.transforms.functional import pil_to_tensor
 
+from .adapters.isolation import seeded
 from .adapters.protocols import Transform
 from .follow import albumentations
 from .follow.geometry import Footprint, Size
@@ -75,7 +74,7 @@ def _sample(
 ) -> list[_View]:
     """A step that cannot be followed is taken to move nothing, or else to resize."""
     views, pixels = [], 0
-    with _seeded():
+    with seeded(0):
         with contextlib.suppress(Exception):  # some cannot be copied, and are used as they are
             transforms = _copies(transforms)
         for count, image in enumerate(islice(cycle(images), _MOST_VIEWS), 1):
@@ -96,18 +95,3 @@ def _copies(transforms: Sequence[Transform]) -> Sequence[Transform]:
         if albumentations.is_pipeline(part) and hasattr(part, "set_random_seed"):
             part.set_random_seed(0)
     return transforms
-
-
-@contextlib.contextmanager
-def _seeded() -> Iterator[None]:
-    """Seed the global generators, and put them back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            random.seed(0)
-            np.random.seed(0)
-            torch.default_generator.manual_seed(0)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

@@ -1,5 +1,6 @@
 """An image's grid of attention, from a model, its name, or a function."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable
@@ -63,6 +64,8 @@ def _from_model(model: nn.Module) -> tuple[tuple[int, int], Callable[[Tensor], T
     """Its input's size, and its attention for images from 0 to 1."""
     size, (mean, std) = _input_of(model)
     tower = getattr(model, "vision_model", model)  # of a model of images and text, such as CLIP
+    if any(module.training for module in tower.modules()):
+        tower = copy.deepcopy(tower).eval()
     attend, weight = ModelAttention(tower), next(tower.parameters(), torch.empty(0))
     return size, lambda images: attend(normalised(images, mean, std).to(weight))
 
@@ -75,7 +78,8 @@ def _input_of(model: nn.Module) -> tuple[tuple[int, int], tuple[object, object]]
         return (size[0], size[1]), (recorded["mean"], recorded["std"])
     config = getattr(model, "config", None)
     side = getattr(getattr(config, "vision_config", config), "image_size", None)
-    size, statistics = (side, side) if isinstance(side, int) else _SIZE, IMAGENET
+    size = (side, side) if isinstance(side, int) else _SIZE
+    statistics: tuple[object, object] = IMAGENET
     if name := getattr(model, "name_or_path", None):
         with loading(name) as transformers:
             processor = transformers.AutoImageProcessor.from_pretrained(

@@ -103,8 +103,8 @@ class Build:
                     bar.update(len(done.indices))
         except UnreadableImageError as error:
             raise UnreadableImageError(
-                f"{error}\nRepair or remove it, or add {option('skip_unreadable', True)}. "
-                "Finished work is kept."
+                f"{error}\nPut that right, or add {option('skip_unreadable', True)} to leave the "
+                "image out. Finished work is kept."
             ) from error
         if len(skipped) == job.count:
             raise OcCaMixError(f"None of the dataset's images can be read. The first: {skipped[0]}")

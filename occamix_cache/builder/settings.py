@@ -94,7 +94,7 @@ def choose_settings(
 
 
 def _refuse_unused(given: Options, makers: Makers) -> None:
-    unused = {}
+    unused: dict[str, str] = {}
     if makers.segmenter_name != SLIC:
         unused |= dict.fromkeys(["compactness", "backend"], "is not SLIC")
     if not makers.takes_q:

@@ -31,8 +31,9 @@ def mask_labels(mask: Image.Image, canvas: tuple[int, int]) -> np.ndarray:
     values = resized(np.asarray(mask), canvas).astype(np.int32)
     if values.ndim == 3:
         colours = values[..., :3] if values.shape[2] > 2 else values[..., :1]
-        is_grey = (colours == colours[..., :1]).all()
-        values = colours[..., 0] if is_grey else colours @ [1 << 16, 1 << 8, 1]
+        values = colours[..., 0]
+        if (colours != colours[..., :1]).any():  # not grey, so each colour is a segment
+            values = values << 16 | colours[..., 1] << 8 | colours[..., 2]
     return values.astype(np.int16) if values.max() < FIRST_RANKED else numbered(values - 1)
 
 

@@ -79,6 +79,19 @@ def test_a_functions_maps_are_stored_named_and_the_same_from_two_workers(path, t
     assert two.path.read_bytes() == path.read_bytes()
 
 
+def test_a_dask_cluster_runs_a_function_and_a_model(path, tmp_path):
+    from distributed import LocalCluster
+
+    options = {"segmenter": stripes, "attention": tiny_network(), "q_values": [4], **QUIET}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    with LocalCluster(
+        n_workers=1, threads_per_worker=3, processes=False, protocol="tcp", **local
+    ) as cluster:
+        build_cache(photos(9), path, scheduler=cluster.scheduler_address, **options)
+    here = build_cache(photos(9), tmp_path / "here.h5", **options)
+    assert path.read_bytes() == here.path.read_bytes()
+
+
 def test_a_function_without_q_has_one_level_and_a_background(path, tmp_path):
     cache = SuperpixelCache(build_cache(photos(2), path, segmenter=bright, **QUIET))
     expected = bright(np.asarray(photo(1)))
