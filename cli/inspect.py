@@ -10,7 +10,16 @@ from typer import Option
 
 import occamix_cache
 
-from .datasets import CacheFile, MovedRoot, OtherDataset, OtherSplit, open_named
+from .datasets import (
+    CacheFile,
+    ColumnNames,
+    ImageFolder,
+    MovedRoot,
+    OtherDataset,
+    OtherSplit,
+    open_named,
+    row_columns,
+)
 from .numbers import parse_numbers
 
 _LONGEST_SIDES = {".png": 2**31, ".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}  # px
@@ -49,6 +58,8 @@ def inspect(
     root: MovedRoot = None,
     dataset: OtherDataset = None,
     split: OtherSplit = None,
+    columns: ColumnNames = None,
+    images: ImageFolder = None,
     preview: Annotated[
         bool | None,
         Option(
@@ -103,21 +114,26 @@ def inspect(
     for_model = _arguments(checkpoint=checkpoint, mean=mean, std=std)
     for_attention = _arguments(top_n=top_n and ",".join(top_n))
     for_preview = _arguments(input_size=input_size)
+    for_dataset = _arguments(columns=columns, images=images)
     for given, is_used, needed in (
+        (for_dataset, dataset, "--dataset"),
         (for_model, model, "--model"),
         (for_attention, has_attention, "--model"),
         (for_preview, has_attention or preview, "--preview or --model"),
     ):
         if given and not is_used:
-            raise occamix_cache.OcCaMixError(f"{given[0]} is for a preview. Add {needed}.")
+            raise occamix_cache.OcCaMixError(f"{given[0]} needs {needed}.")
     rows, levels = parse_numbers("--index", index or []), parse_numbers("--q", q or [])
     output = output or _default_page(cache.expanduser(), rows, key or [])
     is_page = output.suffix.lower() in _PAGES
     command = ["occamix-cache", "inspect", str(opened.path)]
+    if dataset and not root:
+        root = Path("data")  # the default, which the offered command must name in full
     command += _arguments(root=root, dataset=dataset, split=split, model=model)
     command += {None: [], True: ["--preview"], False: ["--no-preview"]}[preview]
-    command += for_preview + for_attention + for_model
+    command += for_dataset + for_preview + for_attention + for_model
 
+    photos = open_named(dataset, root, split, columns=columns, images=images) if dataset else None
     draw = (
         partial(occamix_cache.render_page, command=command) if is_page else occamix_cache.draw_sheet
     )
@@ -128,7 +144,8 @@ def inspect(
         q=levels,
         max_images=(100 if is_page else 6) if max_images is None else max_images,
         root=root,
-        dataset=open_named(dataset, root, split) if dataset else None,
+        dataset=photos,
+        columns=row_columns(dataset, columns),
         preview=preview,
         model=occamix_cache.load_model(model, checkpoint) if model else None,
         top_n=parse_numbers("--top-n", top_n or []),

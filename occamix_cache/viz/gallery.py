@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..adapters.protocols import MapDataset
+from ..adapters.protocols import Columns, MapDataset
 from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
 from ..options import option
@@ -39,6 +39,7 @@ class Gallery:
         rows: list[int],
         dataset: MapDataset | None = None,
         root: str | os.PathLike[str] | None = None,
+        columns: Columns | None = None,
     ) -> None:
         self.cache = cache
         self._samples: Samples | None = None
@@ -50,7 +51,7 @@ class Gallery:
                 dataset = open_source(cache.source, root, fingerprints=cache.fingerprints)
             else:
                 advice = f"Check that {option('dataset')} is the one that it was built from"
-            self._samples = Samples(dataset)
+            self._samples = Samples(dataset, columns)
         except DatasetNotFoundError:
             note = f"The maps are shown without photographs, which are not in {folder}. {advice}."
         except (OcCaMixError, OSError) as error:

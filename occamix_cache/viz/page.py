@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, PackageLoader
 from PIL import Image
 
-from ..adapters.protocols import MapDataset
+from ..adapters.protocols import Columns, MapDataset
 from ..errors import OcCaMixError
 from ..options import option
 from ..store.reader import CacheLike, CacheReader, as_cache
@@ -42,6 +42,7 @@ def render_page(
     max_images: int = 100,
     root: str | os.PathLike[str] | None = None,
     dataset: MapDataset | None = None,
+    columns: Columns | None = None,
     preview: bool | None = None,
     model: "nn.Module | None" = None,
     top_n: Numbers = None,
@@ -63,6 +64,7 @@ def render_page(
             From the whole cache, a tenth of them are those with the fewest superpixels.
         root: Where the dataset is, if it has moved.
         dataset: The dataset, if the cache cannot open it by name.
+        columns: The keys or positions of the image and the target in a row of `dataset`.
         preview: Whether to show the mixes that training makes. Default: with a model, or with
             stored attention.
         model: A classifier, whose attention OcCaMix's preview uses in place of any that is stored.
@@ -90,7 +92,7 @@ def render_page(
             f"Expected at most {MAX_IMAGES:,} images in a page, but found {len(rows):,}. "
             f"Lower {option('max_images')}, or choose fewer."
         )
-    gallery = Gallery(cache, rows, dataset, root)
+    gallery = Gallery(cache, rows, dataset, root, columns)
     images = {entry.row: image_data(cache, entry, levels) for entry in gallery.entries}
     shared_preview = None
     if gallery.has_preview(preview, model is not None):
@@ -118,6 +120,7 @@ def render_page(
         "preview": shared_preview,
         "sharpUpTo": SHARP_UP_TO,
         "command": command and list(command),
+        "columns": f"columns={columns!r}, " if columns else "",
         "windows": _IS_WINDOWS,
     }
     holds = ("" if len(rows) == len(cache) else f"{len(rows):,} of ") + plural(len(cache), "image")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from ..adapters.protocols import MapDataset
+from ..adapters.protocols import Columns, MapDataset
 from ..errors import OcCaMixError
 from ..options import option
 from ..store.reader import CacheLike, CacheReader, as_cache
@@ -37,6 +37,7 @@ def draw_sheet(
     max_images: int = 6,
     root: str | os.PathLike[str] | None = None,
     dataset: MapDataset | None = None,
+    columns: Columns | None = None,
     preview: bool | None = None,
     model: "nn.Module | None" = None,
     top_n: Numbers = None,
@@ -56,6 +57,7 @@ def draw_sheet(
         max_images: How many images are taken from the whole cache, or from each class in `key`.
         root: Where the dataset is, if it has moved.
         dataset: The dataset, if the cache cannot open it by name.
+        columns: The keys or positions of the image and the target in a row of `dataset`.
         preview: Whether to show the mixes that training makes. Default: with a model, or with
             stored attention.
         model: A classifier, whose attention OcCaMix's preview uses in place of any that is stored.
@@ -77,7 +79,7 @@ def draw_sheet(
     rows = choose_rows(cache, index, key, max_images)
     levels = choose_levels(cache, q, DEFAULT_LEVELS)
     _check_size(len(rows), len(levels))
-    gallery = Gallery(cache, rows, dataset, root)
+    gallery = Gallery(cache, rows, dataset, root, columns)
     previews = {}
     if gallery.has_preview(preview, model is not None):
         from .preview import Previewer

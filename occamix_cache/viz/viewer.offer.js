@@ -13,7 +13,7 @@ const isPlain = (text) => /^(--[a-z-]+|[\w/][\w./:-]*)$/.test(text);
 // Pairs of a shell's name and the command in its spelling.
 function commands(wanted) {
   const [[option, value]] = Object.entries(wanted);
-  if (!data.command) return [["Python", `render_page(cache, dataset=dataset, ${option}=${JSON.stringify(value)})`]];
+  if (!data.command) return [["Python", `render_page(cache, dataset=dataset, ${data.columns}${option}=${JSON.stringify(value)})`]];
   // PowerShell 5 cannot pass a double quote on. No file name on Windows has one, and between words it is a space.
   const parts = [...data.command, `--${option}`, data.windows ? `${value}`.replaceAll('"', " ") : `${value}`];
   return Object.entries(data.windows ? windowsShells : posixShells).map(([shell, quote]) => [

@@ -154,11 +154,30 @@ def test_a_page_of_a_very_large_cache_offers_the_command_for_any_name(show, inse
 
 
 def test_a_page_of_the_users_own_dataset_offers_python(show, stored, tmp_path):
-    dataset = oc.open_dataset("folder", stored.source.root)
-    (code,) = offered(search(show(index=6, dataset=dataset), "bird's tail"))
+    photos = oc.open_dataset("folder", stored.source.root)
+    dataset = [{"left": photo(9), "right": image, "kind": target} for image, target in photos]
+    page = show(index=6, dataset=dataset, columns=("right", "kind"))
+    (code,) = offered(search(page, "bird's tail"))
     names = {"render_page": oc.render_page, "cache": stored, "dataset": dataset}
     (tmp_path / "made.html").write_text(eval(code, names), encoding="utf-8")
-    assert open_row(show(file=tmp_path / "made.html")) == 0
+    made = show(file=tmp_path / "made.html")
+    assert open_row(made) == 0 and not made.locator("#note").count()
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the command is split as a POSIX shell would")
+def test_the_command_for_a_table_works_in_another_folder(show, inspect, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number in range(2):
+        save(photo(number), tmp_path / f"train/{number}.png")
+    (tmp_path / "labels.csv").write_text("my kind,name\ncat,0.png\ndog,1.png\n")
+    table = oc.open_dataset("table", "labels.csv", columns=("name", "my kind"), images="train")
+    oc.build_cache(table, "c.h5", **SMALL)
+    (tmp_path / "train").rename(tmp_path / "moved")
+    named = "--dataset", "table", "--root", "labels.csv", "--columns", "name,my kind"
+    page = show(file=inspect("c.h5", *named, "--images", "moved", "--index", 0).absolute())
+    monkeypatch.chdir(tmp_path / "moved")
+    made = show(file=inspect(*shlex.split(*offered(search(page, "dog")))[2:]))
+    assert open_row(made) == 1 and not made.locator("#note").count()
 
 
 @pytest.fixture
