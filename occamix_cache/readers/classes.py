@@ -1,6 +1,7 @@
 """Turn the labels of a table or of shards into class numbers."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from numbers import Real
 from typing import NamedTuple
@@ -11,14 +12,17 @@ from ..options import option
 from ..text import first_few, printable
 from .splits import NO_SPLITS
 
-_WHOLE = re.compile(r"(-?(?:0|[1-9]\d{0,17}))(?:[.,]0+)?")  # pandas writes 3.0 beside an empty cell
+_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")
+# A whole number as pandas writes it beside an empty cell, or a spreadsheet in scientific form.
+_DECORATED = re.compile(r"-?\d+[.,]00?|\d(\.\d+)?E\+0\d")
 _FRACTION = re.compile(r"-?\d*[.,]\d+(e-?\d+)?")
+_MOST_STRAYS = 2  # among class numbers, so few other texts are not classes but such as "n/a"
 
 
 class Labels(NamedTuple):
     targets: list[int]
     classes: list[str]
-    missing: list[int]  # the rows with no label, whose target is -1
+    faults: dict[int, str]  # what is wrong with each row that has no class, whose target is -1
 
 
 def is_class(cell: object) -> bool:
@@ -48,13 +52,18 @@ def number_classes(
     known = set(_as_texts(training, where)) - {""} if names is None else set()
     if known.isdisjoint(found):  # there is no training split, or it is another dataset's
         known = found
+    whole = {text: int(text) for text in known | found if _WHOLE.fullmatch(text)}
+    strays = (known | found) - whole.keys()
     if names is not None:
         classes = list(names)
         are_names = any(isinstance(cell, str) for cell in cells)
         numbers = {_as_text(name if are_names else n): n for n, name in enumerate(names)}
-    elif all(_WHOLE.fullmatch(text) and int(text) <= MAX_CLASS_NUMBER for text in known | found):
-        numbers = {text: int(text) for text in known | found}
-        classes = [str(number) for number in range(max(numbers.values(), default=-1) + 1)]
+    elif (
+        len(strays) <= min(_MOST_STRAYS, len(whole) // 2)
+        and max(whole.values(), default=0) <= MAX_CLASS_NUMBER
+    ):
+        numbers = whole
+        classes = [str(number) for number in range(max(whole.values(), default=-1) + 1)]
     else:
         classes = sorted(known)
         numbers = {name: number for number, name in enumerate(classes)}
@@ -65,8 +74,12 @@ def number_classes(
                 f"with other class numbers, give it as {option('root')} with "
                 f"{option('split', NO_SPLITS)}."
             )
-    missing = [row for row, text in enumerate(texts) if text not in numbers]
-    return Labels([numbers.get(text, -1) for text in texts], classes, missing)
+    faults = {
+        row: f"has the label {text!r}, which is not a class number" if text else "has no label"
+        for row, text in enumerate(texts)
+        if text not in numbers
+    }
+    return Labels([numbers.get(text, -1) for text in texts], classes, faults)
 
 
 def _as_texts(cells: Sequence[object], where: str) -> list[str]:
@@ -88,6 +101,8 @@ def _as_texts(cells: Sequence[object], where: str) -> list[str]:
 def _as_text(cell: object) -> str:
     if cell is None or cell != cell:  # NaN is how pandas holds an empty cell
         return ""
-    text = str(cell).strip()
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else text
+    # Labels that look alike are one class, whatever their spaces and however accents are stored.
+    text = " ".join(unicodedata.normalize("NFC", str(cell)).split())
+    if _DECORATED.fullmatch(text) and (number := float(text.replace(",", "."))).is_integer():
+        return str(int(number))
+    return unicodedata.normalize("NFKC", text) if text.isdecimal() else text

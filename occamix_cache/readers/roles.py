@@ -83,9 +83,11 @@ def _sample(table: Table, column: Column) -> list[object]:
 
 
 def _could_be_classes(table: Table, column: Column) -> bool:
-    """Measurements, lists and identifiers cannot. A short table may have a class for each row."""
-    cells = table.cells(column)
-    if column in table.images or not all(map(is_class, _sample(table, column))):
+    """Measurements, lists, sparse remarks and, in a table of some length, identifiers cannot."""
+    cells, sample = table.cells(column), _sample(table, column)
+    if column in table.images or not all(map(is_class, sample)):
+        return False
+    if sum(cell in (None, "") for cell in sample) > len(sample) / 2:
         return False
     return len(cells) <= _SAMPLED or len(set(map(str, cells))) < len(cells)
 

@@ -108,10 +108,10 @@ def open_shards(root: Path, split: str, columns: Columns | None) -> ShardPhotos:
     are_numbers = all(str(label).strip().isdecimal() for label in listing.labels if label)
     known = [] if are_numbers and target == "cls" else _list(training, image, target).labels
     where = f"the {target} of {root}"
-    photos.targets, photos.classes, missing = number_classes(listing.labels, where, training=known)
-    for row in missing:
+    photos.targets, photos.classes, faults = number_classes(listing.labels, where, training=known)
+    for row, fault in faults.items():
         where = f"{listing.names[row]} in {paths[listing.shards[row]]}"
-        photos.faults.setdefault(row, f"{where} has no label ({target}).")
+        photos.faults.setdefault(row, f"{where} {fault} ({target}).")
     return photos
 
 

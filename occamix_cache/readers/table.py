@@ -110,15 +110,14 @@ def to_photos(
     names = table.class_names.get(target)
     labels = number_classes(table.cells(target), where, names=names, training=training_labels)
     photos.targets, photos.classes = [labels.targets[row] for row in rows], labels.classes
-    missing = set(labels.missing)
-    if missing.issuperset(rows):
+    if all(row in labels.faults for row in rows):
         raise OcCaMixError(
             f"Expected labels in {where}, but these rows have none. To read the images alone, "
             f"give {option('columns', (image, None))}."
         )
     for index, row in enumerate(rows):
-        if row in missing:
-            fault = f"{photos.keys[index]}, on {table.place(row)}, has no label."
+        if row in labels.faults:
+            fault = f"{photos.keys[index]}, on {table.place(row)}, {labels.faults[row]}."
             photos.faults.setdefault(index, fault)
     return photos
 

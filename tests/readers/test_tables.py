@@ -70,6 +70,8 @@ def encoded(image, **options):
         "\n" + CLEAN.replace("\n", "\n,\n\n"),
         "My pets,\nSaved on,Monday\n\n" + CLEAN,
         "My pets\n" + ROWS,
+        CLEAN.replace("dog, ", "dog,\xa0").replace(",cat", ", cat ", 1),
+        CLEAN.replace("label", "label,remarks").replace("NA", "NA,blurred"),
         CLEAN.replace("/", "\\"),
         CLEAN.replace("pics", "./pics"),
         CLEAN.replace(".png", ""),
@@ -120,7 +122,7 @@ def test_columns_are_asked_for_unless_one_reading_fits(home):
     ("cells", "targets"),
     [
         ("2 10 2", [2, 10, 2]),
-        ("2.0 10.0 2", [2, 10, 2]),
+        ("2.0 1.00E+01 \uff12", [2, 10, 2]),
         ("02 10 02", [0, 1, 0]),
         ("7 1355868 7", [1, 0, 1]),
     ],
@@ -128,6 +130,15 @@ def test_columns_are_asked_for_unless_one_reading_fits(home):
 def test_class_numbers_are_kept_and_other_labels_are_names(home, cells, targets):
     text = "".join(f"{key},{cell}\n" for key, cell in zip(KEYS, cells.split(), strict=False))
     assert table(home, text).targets == targets
+
+
+def test_a_stray_text_among_class_numbers_renumbers_nothing(home):
+    photos = table(home, "pics/a.png,2\npics/b.png,#N/A\npics/c.png,10\n")
+    assert photos.targets == [2, -1, 10]
+    with pytest.raises(
+        UnreadableImageError, match=r"line 2 .* '#N/A', which is not a class number"
+    ):
+        photos[1]
 
 
 def test_paths_from_another_folder_without_extensions(home, tmp_path):
