@@ -35,9 +35,9 @@ def inspect(
     output: Annotated[
         Path | None,
         Option(
-            metavar="FILE",
-            help="A .png or .jpg sheet, or an .html page. Default: a page beside the cache, named "
-            "after it and any --index or --key.",
+            metavar="PATH",
+            help="A .png or .jpg sheet, an .html page, or a folder for a page that is named after "
+            "the cache and any --index or --key. Default: the cache's folder.",
         ),
     ] = None,
     index: Annotated[
@@ -104,7 +104,17 @@ def inspect(
       occamix-cache inspect cub.h5 --output cub.png --index 0,7 --q 30,100
       occamix-cache inspect cub.h5 --output mix.png --model resnet18 --top-n 3,9
     """
-    if output and output.suffix.lower() not in _PICTURES + _PAGES:
+    rows, levels = parse_numbers("--index", index or []), parse_numbers("--q", q or [])
+    folder = None  # for the offered command too, since the cache's own may be read-only
+    if output is None:
+        output = _default_page(cache.expanduser(), rows, key or [])
+    elif output.expanduser().is_dir():
+        folder = output.expanduser()
+        output = _default_page(folder / cache.name, rows, key or [])
+    else:
+        output = output.expanduser()
+        folder = output.parent
+    if output.suffix.lower() not in _PICTURES + _PAGES:
         raise occamix_cache.OcCaMixError(
             f"Expected --output to end in one of {', '.join(_PICTURES + _PAGES)}, "
             f"but found {output.name!r}."
@@ -123,13 +133,11 @@ def inspect(
     ):
         if given and not is_used:
             raise occamix_cache.OcCaMixError(f"{given[0]} needs {needed}.")
-    rows, levels = parse_numbers("--index", index or []), parse_numbers("--q", q or [])
-    output = output or _default_page(cache.expanduser(), rows, key or [])
     is_page = output.suffix.lower() in _PAGES
     command = ["occamix-cache", "inspect", str(opened.path)]
     if dataset and not root:
         root = Path("data")  # the default, which the offered command must name in full
-    command += _arguments(root=root, dataset=dataset, split=split, model=model)
+    command += _arguments(root=root, dataset=dataset, split=split, model=model, output=folder)
     command += {None: [], True: ["--preview"], False: ["--no-preview"]}[preview]
     command += for_dataset + for_preview + for_attention + for_model
 

@@ -118,6 +118,13 @@ def test_each_offered_command_makes_a_page_that_opens_on_the_image(show, insects
         assert open_row(made) == rows[0]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="the command is split as a POSIX shell would")
+def test_the_offered_command_writes_beside_the_page(show, insects, inspect, tmp_path):
+    page = show(file=inspect(insects, "--index", 0, "--output", tmp_path / "pages/first.html"))
+    made = inspect(*shlex.split(*offered(search(page, "Row 3")))[2:])
+    assert made == tmp_path / "pages/c-row-3.html" and open_row(show(file=made)) == 3
+
+
 def test_a_row_is_found_however_it_is_asked_for(show, insects):
     page = show(insects, index=SHOWN)
     for text in "Row 7", "row7", "#7", " 7 ", "Row #7":
