@@ -41,17 +41,22 @@ if job == "build":
     oc.build_cache(photos, path, transform=transform, overwrite=True, progress=False)
 else:
     train = oc.SuperpixelDataset(photos, path, transform=transform)
-    train[0]
-    torch.manual_seed(0)
-    start = time.perf_counter()
-    for index in range(600):
-        train[index % len(train)]
-    print((time.perf_counter() - start) / 600)
+    seconds = []
+    for _ in range(8):
+        torch.manual_seed(0)
+        start = time.perf_counter()
+        for index in range(100):
+            train[index]
+        seconds.append(time.perf_counter() - start)
+    print(min(seconds))
 """
 
 
 def size(before: str | None, root: Path, scratch: Path) -> None:
-    """CUB's photographs under its preset, as a folder, and planned on `RandomResizedCrop(224)`."""
+    """CUB's photographs under its preset, as a folder, and planned on `RandomResizedCrop(224)`.
+
+    A build is a whole process with start-up. A sample is the best of 8 passes over 100 views.
+    """
     if before is None:
         print("Give --before PYTHON.")
         return
@@ -77,7 +82,7 @@ def size(before: str | None, root: Path, scratch: Path) -> None:
 
 
 def segmenters(root: Path, scratch: Path) -> None:
-    """One process, on CUB's photographs with its preset. Loading a model is left out."""
+    """A dry run's estimate for one process, on CUB's photographs with its preset."""
     photos = oc.open_dataset("cub", root)
     oc.export_maps(oc.build_cache(photos, scratch / "one.h5", q_values=[50]), scratch / "masks")
     header("Build", "Seconds an image", "kB an image")

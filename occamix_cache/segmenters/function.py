@@ -22,11 +22,13 @@ def takes_q(function: Segmenter) -> bool:
 
 
 def checked_labels(result: object, shape: tuple[int, ...]) -> np.ndarray:
+    """Superpixels are often numbered from 0, so 0 is background only in a mask of 0 and 1."""
     labels = np.asarray(result.cpu() if hasattr(result, "cpu") else result)
     if labels.shape != shape or labels.dtype.kind not in "biu":
         found = f"{labels.dtype} of shape {labels.shape}" if labels.ndim else type(result).__name__
         raise OcCaMixError(f"Expected integer labels of shape {shape}, but found {found}.")
-    return numbered(labels.astype(np.int8) - 1 if labels.dtype == bool else labels)
+    is_binary = 0 <= labels.min() <= labels.max() <= 1
+    return labels.astype(np.int16) if is_binary else numbered(labels)
 
 
 def numbered(labels: np.ndarray) -> np.ndarray:

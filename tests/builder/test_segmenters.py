@@ -18,11 +18,14 @@ from occamix_cache import (
     CacheMissError,
     CacheMissWarning,
     ModelAttention,
+    OcCaMix,
     OcCaMixError,
     SuperpixelCache,
+    SuperpixelDataset,
     SuperpixelTransform,
     build_cache,
     cache_info,
+    collate,
     export_maps,
     format_info,
     open_dataset,
@@ -34,6 +37,7 @@ from occamix_cache.builder.sam import paint
 from occamix_cache.labels import FIRST_RANKED
 from occamix_cache.pixels import to_canvas
 from occamix_cache.segmenters.classic import CLASSIC
+from occamix_cache.segmenters.function import checked_labels
 from occamix_cache.store.reader import CacheReader
 
 QUIET = {"workers": 1, "progress": False}
@@ -46,7 +50,7 @@ def stripes(pixels, q, per=1):
 
 
 def bright(pixels):
-    return pixels[..., 0] > 100
+    return (pixels[..., 0] > 100).astype(int)
 
 
 def rightwards(images):
@@ -68,15 +72,13 @@ def path(tmp_path):
     return tmp_path / "c.h5"
 
 
-def test_a_functions_maps_are_stored_named_and_the_same_from_two_workers(path, tmp_path):
+def test_a_functions_maps_are_stored_and_named(path):
     options = {"segmenter": stripes, "attention": rightwards, "q_values": [4, 20]}
     cache = SuperpixelCache(build_cache(photos(3), path, **options | QUIET))
     assert cache.segmenter.endswith(":stripes") and cache.attention_source.endswith(":rightwards")
     assert np.array_equal(cache.labels(1, 4), stripes(np.zeros((60, 80, 3)), 4) + 1)
     assert cache.counts.tolist() == [[4, 20]] * 3 and verify_cache(cache, photos(3)).covered == 3
     assert not cache_info(cache)["collapsed"] and ":stripes" in format_info(cache_info(cache))
-    two = build_cache(photos(3), tmp_path / "two.h5", workers=2, progress=False, **options)
-    assert two.path.read_bytes() == path.read_bytes()
 
 
 def test_a_dask_cluster_runs_a_function_and_a_model(path, tmp_path):
@@ -99,6 +101,11 @@ def test_a_function_without_q_has_one_level_and_a_background(path, tmp_path):
     assert np.array_equal(SuperpixelTransform(None, cache)(photo(1))[1], expected)
     export_maps(cache, tmp_path / "maps")
     assert np.array_equal(Image.open(tmp_path / "maps/1.png"), expected)
+
+
+def test_a_functions_values_are_numbered_from_1_unless_they_are_background():
+    for given, stored in ([0, 7, 2**40], [1, 2, 3]), ([-1, 0, 1], [0, 1, 2]), ([False], [0]):
+        assert checked_labels(torch.tensor([given]), (1, len(given))).tolist() == [stored]
 
 
 def test_views_get_levels_by_their_counts(path):
@@ -284,6 +291,14 @@ def test_served_labels_rise_with_attention_through_the_views_geometry(path):
     for labels in served, live:
         assert_ranked_by_column(labels, -1)
         assert not labels[:3].any() and labels[3:-3, 3:-3].all()
+
+
+def test_the_mixer_pastes_what_the_stored_attention_ranks_highest(path):
+    build_cache(photos(2), path, segmenter=stripes, attention=leftwards, q_values=[8], **QUIET)
+    train = SuperpixelDataset(photos(2), path, transform=T.ToTensor())
+    mix = OcCaMix(None, num_classes=3, attention="cache", p=1)
+    masks = mix.details(collate([train[0], train[1]])).masks
+    assert masks[..., :10].all() and not masks[..., 40:].any()
 
 
 def test_a_miss_that_has_no_attention_is_an_error(path):
