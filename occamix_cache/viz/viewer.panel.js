@@ -33,10 +33,9 @@ function showTopN(image) {
 }
 
 function describeTarget({ label, preview: { partner } }, pasted) {
-  const onto = `Onto row ${partner.row}`;
-  if (!label || !partner.label) return `${onto}, ${fileName(partner.key)}.`;
-  if (label === partner.label) return `${onto}, of the same class, so the target stays ${label} 1.000`;
-  return `${onto}. Target: ${label}\u00a0${pasted.toFixed(3)}, ${partner.label}\u00a0${(1 - pasted).toFixed(3)}`;
+  if (!label || !partner.label) return `The partner is ${fileName(partner.key)}.`;
+  if (label === partner.label) return `The partner is of the same class, so the target stays ${label} 1.000`;
+  return `Target: ${label}\u00a0${pasted.toFixed(3)}, ${partner.label}\u00a0${(1 - pasted).toFixed(3)}`;
 }
 
 function showResult(image) {
@@ -45,6 +44,7 @@ function showResult(image) {
   if ($("result").hidden) return;
   const { pasted } = currentMix(image, mixer);
   $("pasted").textContent = pasted.toFixed(3);
+  $("partner").textContent = `onto row ${image.preview.partner.row}`;
   $("meter").firstChild.style.width = `${100 * pasted}%`;
   $("target").textContent = describeTarget(image, pasted);
   const topN = mixer === "blob" ? "" : `${preview.attention}, top_n=${currentTopN()}`;

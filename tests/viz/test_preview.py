@@ -67,7 +67,7 @@ def trained(dataset, cache, row, partner, q, mixer, transform=CENTRE):
 
 
 def partner_on(page):
-    return int(settled(page).text_content("#target").split()[2].rstrip(",."))
+    return int(settled(page).text_content("#partner").removeprefix("onto row "))
 
 
 def pasted_on(page):
