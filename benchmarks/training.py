@@ -46,7 +46,7 @@ RECIPES: Mapping[str, tuple[str, Callable[[nn.Module], oc.Mixer], str]] = {
 
 
 def training(root: Path, scratch: Path) -> None:
-    """Loading, mixing and SGD. The loader runs in this process, so the maps' cost counts in full."""
+    """Loading, mixing and SGD. The loader runs in this process, so the maps count in full."""
     compare(root, scratch, WITH_LOADING, endless, fast_types=False)
 
 

@@ -203,6 +203,7 @@ class Checkpointed(nn.Module):
         return self.network[10:](pooled)
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 def test_activation_checkpointing_gives_the_same_gradients_or_a_message(batch):
     model = Checkpointed(False)
     twin = copy.deepcopy(model.network)
