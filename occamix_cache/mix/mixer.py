@@ -105,6 +105,8 @@ class Mixer:
             self._anatomy = Anatomy(FrozenModel(model, forward, learns=True), features, classifier)
             self._training_pass = TrainingPass(self._anatomy)
         self._seen_multi_hot = torch.tensor(False, device="cpu")
+        # A sharded model's pass needs every rank, so they all toss this one.
+        self._shared_coin = torch.Generator().manual_seed(0)
 
     def __setattr__(self, name: str, value: object) -> None:
         check = self._checks.get(name)
@@ -194,25 +196,24 @@ class Mixer:
 
     def state_dict(self) -> State:
         """What resuming needs, as tensors and numbers. Torch's global generator is not in it."""
-        generators = {"generator": self.generator, "coin": self._shared_coin}
         return {
             "p": self.p,
             "mixup_enabled": self.mixup_enabled,
             "seen_multi_hot": self._seen_multi_hot,
-            **{name: source.get_state() for name, source in generators.items() if source},
+            "coin": self._shared_coin.get_state(),
+            **({"generator": self.generator.get_state()} if self.generator else {}),
         }
 
     def load_state_dict(self, state: Mapping[str, Tensor | float | bool]) -> None:
         """Carry on from a `state_dict`."""
-        if missing := {"p", "mixup_enabled", "seen_multi_hot"} - state.keys():
+        if missing := {"p", "mixup_enabled", "seen_multi_hot", "coin"} - state.keys():
             raise OcCaMixError(f"Expected a mixer's state_dict(), but it lacks {sorted(missing)}.")
         self.p, self.mixup_enabled = float(state["p"]), bool(state["mixup_enabled"])
         self._seen_multi_hot = torch.as_tensor(state["seen_multi_hot"])
+        self._shared_coin.set_state(torch.as_tensor(state["coin"]).cpu())
         if "generator" in state:
             self.generator = self.generator or torch.Generator()
-        for name, source in ("generator", self.generator), ("coin", self._shared_coin):
-            if source and name in state:
-                source.set_state(torch.as_tensor(state[name]).cpu())
+            self.generator.set_state(torch.as_tensor(state["generator"]).cpu())
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self._settings().items())
@@ -267,14 +268,12 @@ class Mixer:
     def _toss(self) -> bool:
         if self.p in (0, 1) or not self.mixup_enabled:
             return self.p == 1 and self.mixup_enabled
-        coin = self._shared_coin or self.generator
+        coin = self._shared_coin if self._is_sharded else self.generator
         return torch.rand(1, generator=coin, device="cpu").item() < self.p
 
     @cached_property
-    def _shared_coin(self) -> torch.Generator | None:
-        """A sharded model's pass needs every rank, so they all toss the same coin."""
-        is_sharded = any(anatomy.model.is_sharded for anatomy in self._anatomies())
-        return torch.Generator().manual_seed(0) if is_sharded else None
+    def _is_sharded(self) -> bool:
+        return any(anatomy.model.is_sharded for anatomy in self._anatomies())
 
     def _anatomies(self) -> list[Anatomy]:
         """Those of the models that the mixer may run."""

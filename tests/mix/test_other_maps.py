@@ -17,6 +17,7 @@ from occamix_cache import (
     build_cache,
     collate,
 )
+from occamix_cache.labels import FIRST_RANKED
 
 OPTIONS = {"p": 1, "num_classes": 2}
 COUNTING = [
@@ -83,6 +84,12 @@ def test_the_shift_spares_what_the_stored_attention_marks(red_squares):
         masks = OcCaMix(attention="cache", shift=shift, **OPTIONS).details(batch).masks
         hidden.append(batch.images[:, 0][masks].mean())
     assert hidden[1] < hidden[0] / 2
+
+
+def test_a_lone_ranked_object_stands_out_from_its_background():
+    inside = F.pad(torch.ones(8, 8), (20, 4, 20, 4)) > 0
+    masks = pasted_by(OcCaMix(attention="cache", top_n=1, **OPTIONS), inside * FIRST_RANKED)
+    assert torch.equal(masks.all(0), inside)
 
 
 def test_missing_attention_is_named(batch):
