@@ -5,7 +5,7 @@ from pathlib import Path
 
 import timm
 import torch
-from common import COMMAND, header, kind_of, row, run, run_sections, side_by_side, summary
+from common import header, kind_of, row, run_sections, side_by_side, summary
 from recipes import transform_for
 from torch import Tensor
 from torchvision.transforms import v2
@@ -65,22 +65,5 @@ def pasting(root: Path, scratch: Path) -> None:
         row(f"{count} at {size} px", *(summary(1000 * seconds) for seconds in times))
 
 
-def previews(root: Path, scratch: Path) -> None:
-    """`inspect --model` on CUB. The command's time includes importing torch and timm."""
-    header("Model", "Images", "Command, s", "Python, s")
-    cache = oc.build_cache(oc.open_dataset("cub", root), scratch / "cub.h5", progress=False).path
-    for name in MODELS[0], *MODELS[-2:]:
-        model = timm.create_model(name, num_classes=200)
-        torch.save(model.state_dict(), weights := scratch / "weights.pt")
-        for count in 6, 100:
-            options = "--model", name, "--checkpoint", weights, "--max-images", count
-            jobs = {
-                "command": partial(run, COMMAND, "inspect", cache, *options),
-                "python": partial(oc.render_page, cache, model=model, max_images=count),
-            }
-            times = side_by_side(jobs, 1, warm=False).values()
-            row(f"`{name}`", count, *(f"{seconds[0]:.1f}" for seconds in times))
-
-
 if __name__ == "__main__":
-    run_sections(__doc__, {"attention": attention, "pasting": pasting, "previews": previews})
+    run_sections(__doc__, {"attention": attention, "pasting": pasting})

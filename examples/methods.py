@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from baselines import GridMix, Plain, ResizeMix, SaliencyMix
@@ -46,8 +46,10 @@ def make_mixer(
     options: Namespace, model: nn.Module, classes: int, device: torch.device
 ) -> oc.Mixer | Plain:
     def attentive(kind: type[oc.OcCaMix]) -> oc.Mixer:
-        attention = None
-        if options.attention == "true-class":
+        attention: oc.ModelAttention | Literal["cache"] | None = None
+        if options.stored_attention:
+            attention = "cache"
+        elif options.attention == "true-class":
             attention = oc.ModelAttention(model, true_class=True)
         elif options.attention == "separate":
             network = make_model("resnet50", 224, pretrained=True).to(device)

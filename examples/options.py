@@ -66,6 +66,8 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add(
         "--attention", choices=("all-classes", "true-class", "separate"), help="where it comes from"
     )
+    add("--stored-attention", metavar="MODEL", help="cache this model's attention, and use that")
+    add("--segmenter", help="of the cache: slic, felzenszwalb, quickshift, watershed or sam")
     add("--live", action="store_true", help="segment every view on the fly, with no cache")
     add("--cache", type=Path, help="built if it is missing")
     add("--size", type=_positive, help="the side of the model's input")
@@ -89,6 +91,10 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     method = METHODS[options.mix]
     if options.loss not in (None, "image") and not method.has_masks:
         parser.error(f"--mix {options.mix} has no masks, so leave out --loss {options.loss}")
+    if options.live and (options.segmenter or options.stored_attention):
+        parser.error("--segmenter and --stored-attention need a cache, so leave out --live")
+    if options.attention and options.stored_attention:
+        parser.error("give --attention or --stored-attention, but not both")
     fixed = method.q_and_top_n
     if fixed:
         defaults.update(q_range=(fixed[0], fixed[0]), top_n=fixed[1])
@@ -134,6 +140,8 @@ def _cache_name(options: argparse.Namespace) -> Path:
         name += f"-{options.size}px"
     if options.dataset not in PRESETS or options.q_range != PRESETS[options.dataset].q_range:
         name += "-q{}-{}".format(*options.q_range)
+    if options.segmenter or options.stored_attention:
+        name += f"-{_digest((options.segmenter, options.stored_attention))}"
     return Path(f"{name}-limit{options.limit}.h5" if options.limit else f"{name}.h5")
 
 

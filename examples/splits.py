@@ -37,12 +37,17 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
     train, classes, all_targets = open_split("train", train=True)
     if len(classes) < 2:
         raise oc.OcCaMixError(f"Expected two or more classes in {options.root}, but found one.")
-    has_superpixels = METHODS[options.mix].has_superpixels
+    has_superpixels = METHODS[options.mix].has_superpixels or options.stored_attention
     cache = options.cache if has_superpixels and not options.live else None
     if cache:  # of the whole split, so that it serves any holdout
         size = None if options.size == view_size(options.dataset) else _canvas(options)
         workers = None if options.workers else 1
-        print(oc.build_cache(train, cache, q_range=options.q_range, size=size, workers=workers))
+        contents = {"segmenter": options.segmenter, "attention": options.stored_attention}
+        print(
+            oc.build_cache(
+                train, cache, q_range=options.q_range, size=size, workers=workers, **contents
+            )
+        )
 
     test = None
     if options.evaluate_on or (options.dataset in oc.PRESETS and not options.holdout):

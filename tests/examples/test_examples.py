@@ -18,7 +18,7 @@ from recipes import MODELS, make_model
 from splits import open_data
 from torchvision.transforms import v2
 
-from occamix_cache import PRESETS, OcCaMix
+from occamix_cache import PRESETS, OcCaMix, SuperpixelCache
 
 
 @pytest.fixture
@@ -143,6 +143,16 @@ def test_each_method_changes_what_the_model_sees(home, method, monkeypatch):
     trained(f"{QUICK} --epochs 1 --p 1 --mix {method} --q-range 15 30 --top-n 3")
     assert any((a != b).float().mean() > 0.01 for a, b in zip(seen[-2:], loaded, strict=False))
     assert not ("--live" in method and list(home.glob("*.h5")))
+
+
+@pytest.mark.parametrize("method", ["shifted-occamix", "attentive-cutmix"])
+def test_a_run_trains_from_another_segmenter_and_stored_attention(home, method, monkeypatch):
+    monkeypatch.setattr("occamix_cache.builder.attention.load_model", lambda _: tiny_network())
+    stored = "--segmenter watershed --stored-attention tiny"
+    options, log = trained(f"{QUICK} --epochs 1 --p 1 --mix {method} {stored}")
+    with SuperpixelCache(options.cache) as cache:
+        assert (cache.segmenter, cache.attention_source) == ("watershed", "tiny")
+    assert options.cache.name != "cifar100.h5" and float(log[0]["train_loss"]) > 0
 
 
 def data_of(arguments):
