@@ -35,20 +35,10 @@ def is_tensor(value: object) -> "TypeGuard[Tensor]":
 def is_image(value: object) -> TypeGuard[ImageLike]:
     if isinstance(value, Image.Image):
         return 0 not in value.size
-    shape = _shape(value) if isinstance(value, np.ndarray) or is_tensor(value) else ()
-    return len(shape) in (2, 3) and 0 not in shape
-
-
-def _shape(value: object) -> tuple[int, ...]:
-    if not hasattr(type(value), "__array__"):
-        return ()
-    return getattr(_plain(value) if is_tensor(value) else value, "shape", ())
-
-
-def _plain(tensor: "Tensor") -> "Tensor":
-    """Every method of a subclass such as `tv_tensors.Image` takes a slow detour through Python."""
-    kind = sys.modules["torch"].Tensor
-    return tensor if type(tensor) is kind else tensor.as_subclass(kind)
+    if isinstance(value, np.ndarray) or is_tensor(value):
+        shape = value.shape
+        return len(shape) in (2, 3) and 0 not in shape
+    return False
 
 
 def is_channels_last(image: "np.ndarray | Tensor") -> bool:
@@ -56,7 +46,10 @@ def is_channels_last(image: "np.ndarray | Tensor") -> bool:
 
     Arrays are and tensors are not, unless only the other end has 1, 3 or 4 entries.
     """
-    shape = _shape(image)
+    return _is_channels_last(image.shape, image)
+
+
+def _is_channels_last(shape: tuple[int, ...], image: object) -> bool:
     if len(shape) != 3:
         return False
     first, last = shape[0] in _CHANNELS, shape[2] in _CHANNELS
@@ -68,23 +61,24 @@ def size_of(image: ImageLike) -> tuple[int, int]:
     if isinstance(image, Image.Image):
         width, height = image.size
         return height, width
-    shape = _shape(image)
+    shape: tuple[int, ...] = getattr(image, "shape", ())
     if len(shape) not in (2, 3):
         raise not_an_image(image)
-    return (shape[0], shape[1]) if is_channels_last(image) else (shape[-2], shape[-1])
+    return (shape[0], shape[1]) if _is_channels_last(shape, image) else (shape[-2], shape[-1])
 
 
 def as_planes(image: ImageLike) -> np.ndarray:
     """An image's own values as `(C, H, W)`, sharing its memory where NumPy can."""
     if is_tensor(image):
-        image = _plain(image)
-        is_short_float = image.is_floating_point() and image.element_size() < 4
-        array = (image.float() if is_short_float else image).numpy(force=True)  # no bfloat16
+        try:
+            array = image.numpy()
+        except (RuntimeError, TypeError):  # on another device, with gradients, or bfloat16
+            array = (image.float() if image.is_floating_point() else image).numpy(force=True)
     else:
-        array = image = np.asarray(image)
+        array = np.asarray(image)
     if array.ndim == 2:
         return array[None]
-    return array.transpose(2, 0, 1) if is_channels_last(image) else array
+    return array.transpose(2, 0, 1) if _is_channels_last(array.shape, image) else array
 
 
 def to_rgb(image: ImageLike) -> Image.Image:

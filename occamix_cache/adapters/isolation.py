@@ -9,6 +9,7 @@ import random
 import sys
 import weakref
 from collections.abc import Iterator
+from functools import cache
 from types import FunctionType, ModuleType
 from typing import TypeVar
 
@@ -30,6 +31,7 @@ def private_copy(dataset: _T) -> _T:
     A dataset that cannot be pickled, as it holds an open file or a lock, is given back as it is.
     """
     shared: list[object] = []
+    finalised: list[object] = []
     buffers: list[pickle.PickleBuffer] = []
 
     class Pickler(pickle.Pickler):
@@ -39,6 +41,8 @@ def private_copy(dataset: _T) -> _T:
             elif is_tensor(value) or isinstance(value, _SHARED):
                 shared.append(value)
             else:
+                if isinstance(getattr(type(value), "__del__", None), FunctionType):
+                    finalised.append(value)
                 return None
             return len(shared) - 1
 
@@ -47,16 +51,28 @@ def private_copy(dataset: _T) -> _T:
             return shared[index]
 
     try:
-        Pickler(file := io.BytesIO(), 5, buffer_callback=buffers.append).dump(dataset)
-        return Unpickler(io.BytesIO(file.getvalue()), buffers=buffers).load()
+        file = io.BytesIO()
+        pickler = Pickler(file, 5, buffer_callback=buffers.append)
+        pickler.dump(dataset)
+        pickler.dump(tuple(finalised))
+        unpickler = Unpickler(io.BytesIO(file.getvalue()), buffers=buffers)
+        copied = unpickler.load()
+        for part in unpickler.load():  # a copy must not delete files that the original needs
+            part.__class__ = _without_finaliser(part.__class__)
+        return copied
     except Exception:  # the user's objects may raise anything
         return dataset
+
+
+@cache
+def _without_finaliser(kind: type) -> type:
+    return type(kind.__name__, (kind,), {"__del__": lambda self: None, "__slots__": ()})
 
 
 def with_transform(dataset: _T, transform: Transform | None) -> _T:
     """A shallow copy with another transform in place of the outermost, if the dataset has one."""
     state = getattr(dataset, "__dict__", {})
-    changes = {
+    changes: dict[str, object] = {
         name: with_transform(own, transform) if _is_pair(own) else transform
         for name, own in own_transforms(dataset).items()
     } or {

@@ -1,11 +1,9 @@
 """The types at the boundary with a user's dataset."""
 
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from ..follow.steps import Transform as Transform
-
-Column: TypeAlias = str | int
-Columns: TypeAlias = tuple[Column, Column | None]  # a row's image, and its target if it has one
+from ..readers.columns import Columns as Columns
 
 
 class MapDataset(Protocol):

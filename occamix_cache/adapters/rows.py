@@ -8,27 +8,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .. import options
 from ..errors import OcCaMixError
+from ..options import option
 from ..pixels import ImageLike, as_planes, is_image
+from ..readers.columns import Column, Columns
 from ..text import first_few
-from .protocols import Column, Columns
 
 NO_TARGET = -1
 _IMAGE_NAMES = ("image", "img", "pixel_values")
 _TARGET_NAMES = ("label", "labels", "target", "fine_label", "class")
-
-
-def checked_columns(columns: object) -> Columns | None:
-    match columns:
-        case None:
-            return None
-        case (str() | int() as image, str() | int() | None as target) if image != target:
-            return image, target
-    raise OcCaMixError(
-        "Expected columns= as the keys or positions of a row's image and target, such as "
-        f"('image', 'label'), or ('image', None) for no target, but found {columns!r}."
-    )
 
 
 class RowReader:
@@ -70,8 +58,8 @@ class RowReader:
         if self.columns:
             if any(column not in (*fields, None) for column in self.columns):
                 raise OcCaMixError(
-                    f"Expected {_option(*self.columns)} to name fields of each row, but found a "
-                    f"row with {found}. Name two of those."
+                    f"Expected {option('columns', self.columns)} to name fields of each row, but "
+                    f"found a row with {found}. Name two of those."
                 )
             return self.columns
         images = [field for field in fields if field in (0, *_IMAGE_NAMES) or len(fields) == 1]
@@ -82,8 +70,8 @@ class RowReader:
             target = (*targets, "TARGET" if isinstance(image, str) else 1)[0]
             raise OcCaMixError(
                 f"Expected rows of one image and one label, but found the fields {found}. Say "
-                f"which they are, as in {_option(image, target)}, or {_option(image, None)} if "
-                "there is no label."
+                f"which they are, as in {option('columns', (image, target))}, or "
+                f"{option('columns', (image, None))} if there is no label."
             )
         columns = images[0], targets[0] if len(targets) == 1 else None
         if self.strict and (dropped := [field for field in others if field not in targets]):
@@ -95,12 +83,6 @@ class RowReader:
                 stacklevel=6,  # where the user makes the SuperpixelDataset
             )
         return columns
-
-
-def _option(image: Column, target: Column | None) -> str:
-    if not options.as_flags:
-        return options.option("columns", (image, target))
-    return options.option("columns", image if target is None else f"{image},{target}")
 
 
 def training_target(target: object) -> object:

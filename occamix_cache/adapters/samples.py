@@ -13,11 +13,13 @@ from ..follow.run import Follower, own_transforms
 from ..pixels import ImageLike, check_size, to_rgb
 from ..readers.base import Photos
 from ..readers.base import spread as spread
+from ..readers.columns import checked_columns
+from ..readers.frames import as_photos
 from ..source import Source
 from ..text import first_few, printable
 from .isolation import private_copy, seeded, with_transform
 from .protocols import Columns, MapDataset, Transform
-from .rows import RowReader, checked_columns, class_number
+from .rows import RowReader, class_number
 
 if TYPE_CHECKING:
     from torchvision.datasets import DatasetFolder
@@ -34,12 +36,14 @@ class Samples:
     """
 
     def __init__(self, dataset: MapDataset, columns: Columns | None = None) -> None:
+        if (photos := as_photos(dataset, columns)) is not None:
+            dataset, columns = photos, None
         _check_is_map_style(dataset)
         self.dataset, self.columns = dataset, checked_columns(columns)
         self._for_training = RowReader(self.columns, strict=True)
         self._for_building = RowReader(self.columns, strict=False)
         self._is_library = _is_library(dataset)
-        self._reads = 0
+        self._users_process, self._reads = os.getpid(), 0
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name not in ("_copy", "_bare")}
@@ -70,9 +74,12 @@ class Samples:
         `strict` refuses the rows that training would.
         """
         follower = Follower()
-        self._reads += 1
-        with seeded(self._reads):
-            row = follower.read_row(self._copy, index)
+        if os.getpid() != self._users_process:  # a worker, which was sent a copy
+            row = follower.read_row(self.dataset, index)
+        else:
+            self._reads += 1
+            with seeded(self._reads):
+                row = follower.read_row(self._copy, index)
         image, target = (self._for_training if strict else self._for_building)(row)
         return follower.source_of(image), target, tuple(follower.transforms)
 

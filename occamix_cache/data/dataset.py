@@ -39,7 +39,7 @@ class SuperpixelDataset(Dataset[Sample]):
             needed only for a step that a `CacheMissWarning` names.
 
     Attributes:
-        dataset: The dataset that was wrapped.
+        dataset: The dataset that was wrapped, or the one that was made of a table's rows.
         transform: The one that was given, or else the dataset's own. Assign to it to replace it.
         hits: Views served from the cache so far, in all of a loader's workers.
         misses: Views segmented live so far.
@@ -67,7 +67,8 @@ class SuperpixelDataset(Dataset[Sample]):
         on_miss: Literal["segment", "error"] = "segment",
         colour_only: Iterable[object] = (),
     ) -> None:
-        self._dataset, self._samples = dataset, Samples(dataset, columns)
+        self._samples = Samples(dataset, columns)
+        self._dataset = self._samples.dataset
         probe = copy.copy(self._samples)  # whose private copy of the dataset is soon dropped
         with contextlib.suppress(UnreadableImageError, OSError):
             # A bad row is refused or warned of now, and not in each of a loader's workers.

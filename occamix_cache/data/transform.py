@@ -141,7 +141,7 @@ class SuperpixelTransform:
                 if self.on_miss == "error":
                     raise CacheMissError(message) from None
                 self._server.require_live(row, followed.geometry, message)
-                self._server.warn(cause, f"{message} Until then such views are segmented live.")
+                self._server.warn(cause, f"{message} Such views are segmented live.")
         self._server.tally.count(hit=labels is not None)
         if labels is None:
             labels = self._server.segmented(followed, q, row)

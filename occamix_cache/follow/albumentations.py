@@ -97,9 +97,11 @@ def _replayed(step: _Step, params: _Parameters, geometry: Geometry) -> Geometry 
 def _watch(recorder: Recorder, arguments: Arguments) -> Finish | None:
     if "params" not in arguments:
         _is_fork()
-    step, image = arguments["self"], arguments["kwargs"].get("image")
+    step: _Step = arguments["self"]
+    image = arguments["kwargs"].get("image")
     name, apply = _library_class(step), step._key2func.get("image")  # what the step will call
-    if not _is_own(apply) or getattr(apply, "__self__", None) is not step or name in _UNSUPPORTED:
+    is_own = _is_own(apply) and getattr(apply, "__self__", None) is arguments["self"]
+    if not is_own or name in _UNSUPPORTED:
         return None
     if name == "Normalize" and step.normalization == "standard":
         recorder.normalisation = step.mean, step.std

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 _TOLERANCE = 2e-4  # of the range of values: a twentieth of an 8-bit step
-_FITTED_PAIRS = 128  # of neighbouring pixels, from which a channel's gain and offset are found
+_FITTED_ROWS, _FEWEST_EDGES = 16, 100  # from which a channel's gain and offset are found
 _LEAST_INTACT = 1 / 3  # of an image that is partly erased
 _LEAST_ERASED, _LEAST_NOISE = 4, 16  # pixels; a smaller change could be a move
 
@@ -26,40 +26,45 @@ def are_aligned(new: np.ndarray, old: np.ndarray) -> bool:
         new, old = new[:3], old[:3]
         if len(new) < len(old) or len(old) == 2:
             return False
-    new, old = (part.astype(np.float32, order="C") for part in np.broadcast_arrays(new, old))
+        old = np.broadcast_to(old, new.shape)
+    span = 255 if old.dtype == np.uint8 else float(old.max()) - float(old.min())
+    intact, fits = np.ones(new.shape[1:], bool), []
     with np.errstate(all="ignore"):
-        span = old.max() - old.min()
-        gain, offset = _fit(new, old)
-        new -= offset
-        new /= gain
-        changed = ~(np.abs(new - old) <= _TOLERANCE * span).all(0)
-        return not changed.any() or _is_erased(new, old, changed, span)
+        for after, before in zip(new, old, strict=True):
+            gain, offset = _fit(after, before)
+            error = np.multiply(before, gain, dtype=np.float32)
+            error += offset
+            error -= after
+            intact &= np.abs(error, out=error) <= _TOLERANCE * span * abs(gain)
+            fits.append((gain, offset))
+        return bool(intact.all()) or _is_erased(new, old, ~intact, np.array(fits), span)
 
 
-def _fit(new: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """The gain and the offset of each channel that most of its edges agree on."""
-    fits = np.zeros((2, len(new), 1, 1), np.float32)
-    for channel, (after, before) in enumerate(zip(new, old, strict=True)):
-        after, before = after.ravel(), before.ravel()
-        for stride in 1 + before.size // (4 * _FITTED_PAIRS), 1:  # more slowly, if it is flat
-            at = stride * np.flatnonzero(
-                (before[:-1:stride] != before[1::stride]) & (after[:-1:stride] != after[1::stride])
-            )
-            if len(at) >= _FITTED_PAIRS:
-                break
-        if len(at):
-            gain = _middle((after[at] - after[at + 1]) / (before[at] - before[at + 1]))
-        else:
-            gain, at = 1.0, np.zeros(1, int)
-        fits[:, channel, 0, 0] = gain, _middle(after[at] - gain * before[at])
-    return fits
+def _fit(after: np.ndarray, before: np.ndarray) -> tuple[float, float]:
+    """The gain and the offset of a channel that the most of its edges agree on."""
+    for step in 1 + len(before) // _FITTED_ROWS, 1:  # every row, if the image is mostly flat
+        new, old = (plane[::step].astype(np.float32).ravel() for plane in (after, before))
+        rises, old_rises = new[1:] - new[:-1], old[1:] - old[:-1]
+        edges = np.flatnonzero(rises * old_rises)
+        if len(edges) >= _FEWEST_EDGES:
+            break
+    if not len(edges):
+        return 1.0, float(new[0] - old[0])
+    edges = edges[:: 1 + len(edges) // (4 * _FEWEST_EDGES)]
+    gain = _commonest(rises[edges] / old_rises[edges])
+    return gain, _commonest(new[edges] - gain * old[edges])
 
 
-def _middle(values: np.ndarray) -> float:
-    return np.sort(values).item(len(values) // 2)
+def _commonest(values: np.ndarray) -> float:
+    """The middle of the third of the values that lie closest together."""
+    values, reach = np.sort(values), len(values) // 3
+    start = (values[reach:] - values[: len(values) - reach]).argmin()
+    return values.item(start + reach // 2)
 
 
-def _is_erased(new: np.ndarray, old: np.ndarray, changed: np.ndarray, span: float) -> bool:
+def _is_erased(
+    new: np.ndarray, old: np.ndarray, changed: np.ndarray, fits: np.ndarray, span: float
+) -> bool:
     """Whether the changed pixels are all of one colour, or are one rectangle of noise."""
     count = np.count_nonzero(changed)
     if not _LEAST_ERASED <= count <= (1 - _LEAST_INTACT) * changed.size:
@@ -72,18 +77,21 @@ def _is_erased(new: np.ndarray, old: np.ndarray, changed: np.ndarray, span: floa
         return True
     if count < max(_LEAST_NOISE, 0.99 * inside.size) or 1 in inside.shape:
         return False
+    gain, offset = np.float32(fits.T[..., None, None])
+    area = (area - offset) / gain
     # In noise, neighbours differ by 1.4 times the mean deviation, and in a picture by far less.
     deviation = np.abs(area - area.mean((1, 2), keepdims=True)).mean()
     if not min(np.abs(np.diff(area, axis=axis)).mean() for axis in (1, 2)) > deviation:
         return False
     # Shuffled pixels look like noise too, but their colours are the image's own.
-    own, found = np.sort(_colours(old, span)), _colours(area, span)[:_FITTED_PAIRS]
+    own, found = np.sort(_colours(old, span)), _colours(area[:, :16, :16], span)
     return bool((own.take(own.searchsorted(found), mode="clip") == found).mean() < 0.5)
 
 
 def _colours(planes: np.ndarray, span: float) -> np.ndarray:
     """One number for each pixel, the same for colours that agree to about ten bits."""
-    numbers = np.zeros(planes[0].size, np.int32)
+    numbers = np.zeros(planes.shape[1:], np.int32)
     for plane in planes:
-        numbers = numbers * 1031 + np.rint(plane.ravel() * (1021 / span)).astype(np.int32)
-    return numbers
+        numbers *= 1031
+        numbers += np.rint(np.multiply(plane, 1020 / span, dtype=np.float32)).astype(np.int32)
+    return numbers.ravel()

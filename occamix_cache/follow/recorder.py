@@ -107,15 +107,16 @@ class Recorder:
                 result = result.get("image")
             if not is_image(result):
                 return
+            if rule is rescaled:  # later images can be checked against its input, so keep no copy
+                planes = as_planes(result)
+                if planes.shape[1:] == before.size:
+                    self._by_digest[digest(planes)] = before
+                self._converted = image if self.is_untouched(image) else self._converted
+                return
             size = size_of(result)
             after = rule(before, size, **arguments)
             # A function that returns its input has moved nothing, whatever the rule says.
-            if not after or after.size != size or (result is image and after is not before):
-                return
-            if rule is rescaled:  # later images can be checked against its input, so keep no copy
-                self._by_digest[digest(as_planes(result))] = after
-                self._converted = image if self.is_untouched(image) else self._converted
-            else:
+            if after and after.size == size and (result is not image or after is before):
                 self.record(result, after, result is image or not isinstance(image, Image.Image))
 
         return finish

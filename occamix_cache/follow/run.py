@@ -16,22 +16,28 @@ from ..errors import OcCaMixError, UnreadableImageError
 from ..pixels import ImageLike, check_size, is_image, not_an_image
 from . import albumentations, pillow, torchvision
 from .geometry import Geometry
-from .recorder import Finish, Normalisation, Recorder, Watcher, unmoved
+from .recorder import Arguments, Finish, Normalisation, Recorder, Watcher, unmoved
 from .steps import Step, Transform, find_image
+
+
+def _compiled(recorder: Recorder, arguments: Arguments) -> Finish:
+    """torch.compile would compile the watchers too, so only what comes out of it is checked."""
+    recorder.expose(find_image(arguments.values()))
+    return lambda _: None
+
 
 _R = TypeVar("_R")
 _WATCHERS: dict[tuple[str, str], Watcher] = {
     **pillow.WATCHERS,
     **torchvision.WATCHERS,
     **albumentations.WATCHERS,
-    # What torch.compile runs is not the code that was written, so only its result is checked.
-    ("torch._dynamo.eval_frame", "compile_wrapper"): lambda *_: lambda _: None,
-    ("torch._dynamo.eval_frame", "_fn"): lambda *_: lambda _: None,
+    ("torch._dynamo.eval_frame", "compile_wrapper"): _compiled,
+    ("torch._dynamo.eval_frame", "_fn"): _compiled,  # its name in older releases
 }
 _CALLS = ("__call__", "forward")  # of a callable object, and of a torch module
 _NAMES = frozenset(name for _, name in _WATCHERS)
 _NAMES_IN_DATASETS = _NAMES | {"__getitem__", *_CALLS}
-UNWATCHED = "runs while a debugger or a profiler has Python's trace hook"
+_UNWATCHED = "cannot be followed, as a debugger or a profiler has taken Python's hooks. Detach one"
 
 
 class Followed(NamedTuple):
@@ -73,7 +79,7 @@ class Follower:
         names, self._in_dataset = self._names, True
         self._names = _NAMES_IN_DATASETS | names if self._declared else _NAMES_IN_DATASETS
         try:
-            return self._watching(operator.getitem, dataset, index)  # type: ignore[call-overload]
+            return self._watching(operator.getitem, dataset, index)
         finally:
             self._names, self._in_dataset = names, False
 
@@ -128,7 +134,7 @@ class Follower:
             if get() is hook:
                 put(None)
             else:
-                self.fault = UNWATCHED
+                self.fault = _UNWATCHED
 
     def _hook(self, frame: FrameType, event: str, result: object) -> Callable | None:
         """Python calls this for every call, so most must leave at the first test."""

@@ -26,11 +26,13 @@ class Step(NamedTuple):
     @staticmethod
     def of(target: object) -> "Step | None":
         """None for what is not written in Python, and so has no frame."""
-        function, args, keywords = target, (), {}
-        if isinstance(function, partial):
-            function, args, keywords = function.func, function.args, function.keywords
+        call = target if isinstance(target, partial) else None
+        function, args, keywords = (
+            (call.func, call.args, call.keywords) if call else (target, (), {})
+        )
         if isinstance(function, MethodType):
-            function, args = function.__func__, (function.__self__, *args)
+            args = function.__self__, *args
+            function = function.__func__
         elif isinstance(function, type):
             function = function.__call__
         elif callable(function) and not isinstance(function, FunctionType):

@@ -1,7 +1,10 @@
 """A wrapped row is the dataset's own, its map is aligned, and the dataset is left as it was."""
 
+import gc
 import pickle
 import random
+import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -37,7 +40,7 @@ class Generated:
             except BaseException:
                 if "retry" not in self.habits:
                     return torch.zeros(3, SIDE, SIDE), index
-                index += 1
+                index = random.randrange(ROWS)
 
     def image(self, index):
         if index == 5 and {"handler", "retry"} & self.habits:
@@ -118,3 +121,20 @@ def test_a_dataset_that_opens_its_file_lazily_is_built_by_several_workers(path, 
     dataset = Generated(path, {"lazy"})
     assert build_cache(dataset, tmp_path / "c.h5", workers=2, progress=False).images == ROWS
     assert (dataset.file, dataset.reads) == (None, 0)
+
+
+class Scratch(Generated):
+    def __del__(self):
+        self.path.unlink()
+
+
+def test_a_copy_closes_what_it_opened_and_deletes_nothing(path, tmp_path):
+    dataset = Scratch(Path(shutil.copy(path, tmp_path)), {"lazy"})
+    cache = build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
+    wrapped = SuperpixelDataset(dataset, cache)
+    h5py.File(dataset.path, "r+").close()  # which a file that is open for reading refuses
+    wrapped.transform = T.ToTensor()
+    assert (wrapped[0].target, wrapped.hits) == (0, 1)
+    del wrapped
+    gc.collect()
+    assert dataset.path.exists()

@@ -2,6 +2,7 @@ import gc
 from collections import UserDict, namedtuple
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from helpers import photo, photos
@@ -224,3 +225,12 @@ def test_one_whole_number_is_stored_as_a_class_in_any_container():
 
 def test_keys_follow_subsets_or_are_indices():
     assert Samples(Subset(Subset(photos(5), [4, 3]), [1])).key(0) == "3"
+
+
+def test_paths_in_a_list_or_a_data_frame_are_read(folder, built):
+    theirs = ImageFolder(folder)
+    frame = pandas.DataFrame(theirs.samples, columns=["path", "label"])
+    for rows in theirs.samples, frame:
+        wrapped = SuperpixelDataset(rows, built, on_miss="error")
+        for sample, (image, target) in zip(wrapped, theirs, strict=True):
+            assert np.array_equal(sample.image, image) and sample.target == target

@@ -98,6 +98,7 @@ PIPELINES = {
     "timm-rand": timm.data.create_transform(
         48, is_training=True, auto_augment="rand-m9-mstd0.5-inc1", re_prob=0.5
     ),
+    "timm-noise": timm.data.create_transform(48, is_training=True, re_prob=1, re_mode="pixel"),
     "timm-auto": timm.data.create_transform(
         48, is_training=True, auto_augment="original", train_crop_mode="rkrr"
     ),

@@ -205,6 +205,16 @@ def test_steps_that_move_nothing_unrecorded_are_followed(steps):
     assert all(is_followed(*steps, image=picture(number)) for number in range(5))
 
 
+def test_an_erased_area_does_not_hide_a_move_elsewhere():
+    def swap_corners(tensor):
+        tensor[:, [0, -1], 0] = tensor[:, [-1, 0], 0]
+        return tensor
+
+    for erase in add_noise, lambda x: x.index_fill(2, torch.arange(9, 20), 0):
+        assert is_followed(T.ToTensor(), erase)
+        assert not is_followed(T.ToTensor(), erase, swap_corners)
+
+
 def test_a_decorated_step_is_followed_for_what_it_does(monkeypatch):
     forward = T.RandomHorizontalFlip.forward
     decorated = functools.wraps(forward)(lambda step, image: TF.vflip(forward(step, image)))
