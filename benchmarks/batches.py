@@ -126,7 +126,10 @@ def operations(root: Path, scratch: Path) -> None:
     photos = oc.open_dataset("sample", transform=transform_for("cub", train=True))
     sample = oc.SuperpixelDataset(photos, None, q_range=(50, 50))[0]
     batch = [part.to("meta") for part in default_collate([sample] * 64)]
-    maps, options = torch.rand(64, 7, 7, device="meta"), {"num_classes": 10, "p": 1}
+    maps, options = (
+        torch.rand(64, 7, 7, device="meta"),
+        {"num_classes": 10, "p": 1, "q_range": (50, 50)},
+    )
     attentive = partial(oc.OcCaMix, attention=lambda _: maps, **options)
     mixers = {
         "`SuperpixelCutMix`": oc.SuperpixelCutMix(**options),  # type: ignore[arg-type]

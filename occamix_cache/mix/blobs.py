@@ -41,12 +41,12 @@ class SuperpixelCutMix(Mixer):
         self, images: Tensor, targets: Tensor, superpixels: Tensor | None
     ) -> tuple[Tensor, None]:
         assert superpixels is not None
-        draws = devices.send(self.draw(len(images), 3), images.device)
-        return blobs(superpixels, *draws.split([2, 1], 1)), None
+        draws = devices.send(self.draw(3, len(images), 1), images.device)
+        return blobs(superpixels, *draws), None
 
 
-def blobs(superpixels: Tensor, points: Tensor, shares: Tensor) -> Tensor:
-    """`(B, H, W)` bool. `points`, `(B, 2)`, and `shares`, `(B, 1)`, are from 0 to 1.
+def blobs(superpixels: Tensor, down: Tensor, across: Tensor, shares: Tensor) -> Tensor:
+    """`(B, H, W)` bool. The point's place and the share are each `(B, 1)`, from 0 to 1.
 
     Superpixels are taken in order of their pixels' mean squared distance from the point, for as
     long as the area before one, plus half its own, is under the share.
@@ -54,9 +54,12 @@ def blobs(superpixels: Tensor, points: Tensor, shares: Tensor) -> Tensor:
     size, labels = superpixels.shape[1:], superpixels.flatten(1)
     pixels = regions.sampled_pixels(size, labels.device)
     names, areas, columns = regions.tabulate(labels.index_select(1, pixels))
-    places, sides = _places(size, labels.device)
-    squares = torch.addcmul(places, points[..., None], sides, value=-1).square_().sum(1)
-    order = areas.scatter_add(1, columns, squares).div_(areas).argsort()  # by one plus the mean
+    # Each pixel's squared distance from the point. A term that all share leaves the order as it is.
+    y, x, from_corner = _places(size, labels.device)
+    squares = from_corner.addcmul(y, down, value=-2 * size[0]).addcmul_(
+        x, across, value=-2 * size[1]
+    )
+    order = areas.scatter_add(1, columns, squares).div_(areas).argsort()
 
     areas = areas.mul_(regions.is_foreground(names, areas, len(pixels))).gather(1, order)
     middles = areas.cumsum(1).sub_(areas, alpha=0.5).sub_(shares, alpha=len(pixels))
@@ -66,8 +69,8 @@ def blobs(superpixels: Tensor, points: Tensor, shares: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=16)
-def _places(size: torch.Size, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The middles of the sampled pixels, `(2, n)`, and the image's sides, `(2, 1)`."""
+def _places(size: torch.Size, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The middles of the sampled pixels, and their squared distances from the top left corner."""
     pixels = regions.sampled_pixels(size, device)
-    places = torch.stack([pixels // size[1], pixels % size[1]]).float() + 0.5
-    return places, torch.tensor(size, dtype=torch.float32, device=device)[:, None]
+    y, x = (pixels // size[1]).float() + 0.5, (pixels % size[1]).float() + 0.5
+    return y, x, y * y + x * x

@@ -31,7 +31,7 @@ def test_blobs_are_the_nearest_superpixels(on_cpu, height, width, spacing, seed)
     points, shares = torch.rand(3, 2), torch.rand(3, 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("occamix_cache.mix.devices.can_read", lambda _: on_cpu)
-        masks = blobs(labels, points, shares)
+        masks = blobs(labels, *points.split(1, 1), shares)
     for mask, each, point, share in zip(masks, labels, points.tolist(), shares, strict=True):
         assert torch.equal(mask, blob_in_loops(each, point, share.item()))
 
@@ -46,5 +46,5 @@ def test_every_batch_is_mixed_and_each_image_draws_a_uniform_share(batch):
 
 def test_a_large_image_is_measured_on_a_sample_and_pasted_in_whole_superpixels():
     labels = torch.arange(1, 65).view(1, 8, 8).repeat_interleave(28, 1).repeat_interleave(28, 2)
-    mask = blobs(labels, torch.tensor([[0.0, 1.0]]), torch.tensor([[4 / 64]]))
+    mask = blobs(labels, *torch.tensor([0, 1, 4 / 64]).view(3, 1, 1))
     assert torch.equal(mask, torch.isin(labels, torch.tensor([7, 8, 15, 16])))
