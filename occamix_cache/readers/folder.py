@@ -27,7 +27,7 @@ from .tree import Folder
 def open_folder(root: Path, split: str) -> PhotoFiles:
     """`root` itself, or its folder for the split if it is divided into splits."""
     if not root.is_dir():
-        raise not_found("pictures", root)
+        raise _not_found(root)
     top = Folder(root)
     if splits := find_splits(top, split):
         return _read_split(choose_split(top, splits, split), splits)
@@ -165,4 +165,9 @@ def _no_pictures(folder: Folder) -> DatasetNotFoundError:
             f"Pillow does not read: {first_few(unknown, 3)}. Convert them, or register a Pillow "
             f"plug-in that reads them, or correct {option('root')}."
         )
-    return not_found("pictures", folder.path)
+    return _not_found(folder.path)
+
+
+def _not_found(root: Path) -> DatasetNotFoundError:
+    advice = " For CSV, Parquet or tar files, the dataset's name is table or shards."
+    return DatasetNotFoundError(f"{not_found('pictures', root)}{advice if root.exists() else ''}")

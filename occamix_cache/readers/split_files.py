@@ -74,8 +74,8 @@ def is_of_split(name: str, split: str) -> bool:
 def missing_split(root: Path, split: str, found: list[str]) -> MissingSplitError:
     return MissingSplitError(
         f"Expected the split {split!r} in {printable(str(root))}, but found only "
-        f"{first_few(found)}. Name another with {option('split')}, or read them all with "
-        f"{option('split', NO_SPLITS)}."
+        f"{first_few(found)}. Name another with {option('split')}, or give one file as "
+        f"{option('root')} with {option('split', NO_SPLITS)} to read all of it."
     )
 
 
@@ -96,15 +96,19 @@ def _family(path: Path) -> tuple[str, ...]:
 
 def _series(name: str) -> str:
     """A pattern that is the same for the numbered files of one split."""
-    if not hinted_role(name):
-        name = re.sub(r"[^/]+(?=\.\w+$)", "*", name)
-    return _NUMBERS.sub("*", name)
+    series = _NUMBERS.sub("*", name)
+    if series == name and not hinted_role(name):  # such as a file for each class
+        return re.sub(r"[^/]+(?=\.\w+$)", "*", name)
+    return series
 
 
 def _check_one_series(root: Path, names: list[str]) -> None:
-    series = list(dict.fromkeys(map(_series, names)))
-    if len(series) > 1:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(_series(name), []).append(name)
+    if len(groups) > 1:
+        choices = [group[0] if len(group) == 1 else series for series, group in groups.items()]
         raise OcCaMixError(
-            f"{printable(str(root))} can be read in several ways: it has {first_few(series)}. "
-            f"Choose one, as in {option('root', str(root / series[0]))}."
+            f"{printable(str(root))} can be read in several ways: it has {first_few(choices)}. "
+            f"Give one file or a pattern, as in {option('root', str(root / choices[0]))}."
         )

@@ -157,6 +157,16 @@ def test_labels_in_json_number_every_split_alike(tmp_path):
         open_dataset("shards", tmp_path, columns=("jpg", "cls"))
 
 
+def test_two_series_of_shards_are_not_joined(tmp_path):
+    for number, name in enumerate(["gallery-0", "gallery-1", "query-0"]):
+        write(tmp_path / f"{name}.tar", [number])
+    with pytest.raises(OcCaMixError, match="several ways") as caught:
+        open_dataset("shards", tmp_path)
+    advised = re.search("root='(.*?)'", str(caught.value))[1]
+    assert open_dataset("shards", advised).keys == ["000.jpg", "001.jpg"]
+    assert open_dataset("shards", tmp_path, "query").keys == ["002.jpg"]
+
+
 def test_an_image_beside_its_mask_is_asked_about(tmp_path):
     write(tmp_path / "a.tar", range(2), cls=int, **{"seg.png": lambda n: encoded(photo(9), "PNG")})
     with pytest.raises(OcCaMixError, match=r"jpg, seg\.png, cls"):
