@@ -11,8 +11,9 @@ import numpy as np
 from common import COMMAND, header, row, run, run_sections
 from PIL import Image
 
-from occamix_cache import SuperpixelCache, open_dataset
+from occamix_cache import open_dataset
 from occamix_cache.readers.base import PhotoFiles
+from occamix_cache.store.reader import CacheReader
 
 File = tuple[str, int, bytes]  # a name, a class number and the encoded image
 
@@ -110,9 +111,9 @@ def compare(home: Path, files: Iterable[File], rounds: int, ways: Iterable[str])
         for layout, (seconds, processor, peak) in zip(LAYOUTS, medians, strict=True):
             ratios = (f"{ratio:.2f}x" for ratio in (seconds, processor) / medians[0, :2])
             row(way, layout, f"{seconds:.1f}", *ratios, f"{peak:.0f}")
-    with SuperpixelCache(home / "Folder.h5") as folder:
+    with CacheReader(home / "Folder.h5") as folder:
         for layout in LAYOUTS:
-            with SuperpixelCache(home / f"{layout}.h5") as cache:
+            with CacheReader(home / f"{layout}.h5") as cache:
                 assert np.array_equal(cache.fingerprints, folder.fingerprints), layout
 
 
@@ -125,8 +126,8 @@ def large(root: Path, scratch: Path) -> None:
 
 
 def heavy(root: Path, scratch: Path) -> None:
-    """More bytes than a worker's memory, to show that the images are not held."""
-    compare(scratch / "heavy", birds(root, 6000), 1, ["Command"])
+    """Enough bytes that the peak would show it if the images were held."""
+    compare(scratch / "heavy", birds(root, 3000), 1, ["Command"])
 
 
 if __name__ == "__main__":

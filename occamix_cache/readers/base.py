@@ -114,7 +114,7 @@ class PhotoFiles(Photos):
         ranges: dict[ValueRange | None, list[ValueRange]] = {}
         for index in spread(len(self), _SURVEYED):
             with contextlib.suppress(UnreadableImageError):
-                if deep := read_deep_values(self.file(index)):
+                if index not in self.faults and (deep := read_deep_values(self.file(index))):
                     ranges.setdefault(deep.type_range, []).append(finite_range(deep.values))
         return ranges
 

@@ -24,6 +24,7 @@ class Table:
         self.title, self.names = title, list(columns)
         self.class_names: dict[Column, list[str]] = {}  # in the order of their numbers
         self.images: dict[Column, HeldImages] = {}  # of columns whose cells are only their names
+        self.unreadable: dict[str, str] = {}  # by name, why some of its files were left out
         self._columns, self._lines = columns, lines
 
     def cells(self, column: Column) -> Sequence[object]:

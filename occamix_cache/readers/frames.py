@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from PIL import Image
@@ -36,8 +35,12 @@ def as_photos(dataset: object, columns: Columns | None = None) -> Photos | None:
             columns = 0, 1
     else:
         return None
-    finder = Finder(Path.cwd())
-    return to_photos(table, choose_columns(table, columns, finder), finder)
+    finder = Finder(None)
+    image, target = choose_columns(table, columns, finder)
+    photos = to_photos(table, (image, target), finder)
+    if target is None:  # as for any other dataset of images alone
+        photos.targets, photos.classes = [-1] * len(photos), []
+    return photos
 
 
 def _fields(row: object) -> Mapping[Column, object]:

@@ -29,34 +29,22 @@ class ParquetTable(Table):
     def __init__(self, paths: Sequence[Path]) -> None:
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         super().__init__(printable(f"{paths[0]}{more}"), {})
-        self._paths = paths
         self._loaded: dict[Column, list[object]] = {}
-        self._groups: list[tuple[Path, int]] = []
-        with _opened(paths[0]) as file:
-            schema = file.schema_arrow
+        footers = self._read_footers(paths)
+        self._paths = list(footers)
+        schema = pq.read_schema(self._paths[0])
         self.class_names = _class_names(schema)
-        sizes, rows = [], []
-        for path in paths:
-            with _opened(path) as file:
-                if (file.schema_arrow.names, _class_names(file.schema_arrow)) != (
-                    schema.names,
-                    self.class_names,
-                ):
-                    raise OcCaMixError(
-                        f"Expected {printable(str(path))} to have the columns and classes of "
-                        f"{printable(paths[0].name)} ({first_few(schema.names)}), but they differ. "
-                        f"Set {option('root')} to one file, or to a pattern for those that belong "
-                        "together."
-                    )
-                self._groups += [(path, group) for group in range(file.num_row_groups)]
-                sizes += [file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]
-                rows.append(file.metadata.num_rows)
-        self._starts = list(accumulate(rows, initial=0))
-        if sum(rows) > MAX_TABLE_ROWS:
+        self._starts = list(accumulate((f.num_rows for f in footers.values()), initial=0))
+        if self._starts[-1] > MAX_TABLE_ROWS:
             raise OcCaMixError(
-                f"Expected up to {MAX_TABLE_ROWS:,} rows, but {self.title} has {sum(rows):,}. "
-                "Build a cache for each part of it."
+                f"Expected up to {MAX_TABLE_ROWS:,} rows, but {self.title} has "
+                f"{self._starts[-1]:,}. Build a cache for each part of it."
             )
+        groups = {
+            (path, number): footer.row_group(number)
+            for path, footer in footers.items()
+            for number in range(footer.num_row_groups)
+        }
 
         self._leaves: dict[Column, str | None] = {}  # what holds each column's cells
         for field in schema:
@@ -68,22 +56,30 @@ class ParquetTable(Table):
             if "binary" in str(field.type) and not pa.types.is_nested(field.type):
                 content, leaf = field.name, None
             self._leaves[field.name] = leaf
-            if content and self._has_content(content):
-                self.images[field.name] = PackedImages(
-                    partial(_read_group, self._groups, content), sizes
-                )
+            if content and any(_has_values(group, content) for group in groups.values()):
+                read = partial(_read_group, list(groups), content)
+                self.images[field.name] = PackedImages(read, [g.num_rows for g in groups.values()])
         self.names = list(self._leaves)
 
-    def _has_content(self, leaf: str) -> bool:
-        """Hugging Face leaves `bytes` empty where it writes only the images' paths."""
-        for path, group in self._groups:
-            with _opened(path) as file:
-                chunks = file.metadata.row_group(group)
-                for chunk in map(chunks.column, range(chunks.num_columns)):
-                    empty = chunk.statistics.null_count if chunk.statistics else 0
-                    if chunk.path_in_schema == leaf and empty != chunks.num_rows:
-                        return True
-        return False
+    def _read_footers(self, paths: Sequence[Path]) -> dict[Path, pq.FileMetaData]:
+        footers, layouts = {}, []
+        for path in paths:
+            try:
+                with _opened(path) as file:
+                    footers[path] = file.metadata
+                    layouts.append((file.schema_arrow.names, _class_names(file.schema_arrow)))
+            except OcCaMixError as error:
+                self.unreadable[path.name] = str(error)
+                continue
+            if layouts[-1] != layouts[0]:
+                raise OcCaMixError(
+                    f"Expected {printable(str(path))} to have the columns and classes of the "
+                    f"files before it ({first_few(layouts[0][0])}), but they differ. Set "
+                    f"{option('root')} to one file, or to a pattern for those that belong together."
+                )
+        if not footers:
+            raise OcCaMixError(self.unreadable[paths[0].name])
+        return footers
 
     def cells(self, column: Column) -> Sequence[object]:
         leaf = self._leaves[column]
@@ -110,8 +106,15 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     except (pa.ArrowException, OSError) as error:
         raise OcCaMixError(
             f"Expected a whole Parquet file at {printable(str(path))}, but could not read it: "
-            f"{printable(str(error).strip().rstrip('.'))}. Fetch it again, or move it away."
+            f"{printable(str(error).strip().rstrip('.'))}. Fetch it again."
         ) from error
+
+
+def _has_values(group: pq.RowGroupMetaData, leaf: str) -> bool:
+    """Hugging Face leaves `bytes` empty where it writes only the images' paths."""
+    chunks = map(group.column, range(group.num_columns))
+    statistics = next(chunk.statistics for chunk in chunks if chunk.path_in_schema == leaf)
+    return not statistics or statistics.null_count != group.num_rows
 
 
 def _read_group(groups: Sequence[tuple[Path, int]], leaf: str, block: int) -> Iterator[bytes]:

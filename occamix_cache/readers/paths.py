@@ -11,10 +11,11 @@ from .decode import picture_suffixes
 
 
 class Finder:
-    """Paths start from `folder`. They may have backslashes, and may lack their extension."""
+    """Paths start from `folder` or the current one, and may have backslashes or no extension."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder or Path.cwd()
+        self.is_option = folder is not None  # whether the user can give another folder
         self._suffixes = tuple(picture_suffixes())
         self._listings: dict[str, dict[str, list[str]]] = {}
 
@@ -35,7 +36,8 @@ class Finder:
 
     def _by_stem(self, parent: str) -> dict[str, list[str]]:
         if parent not in self._listings:
-            self._listings[parent] = names = defaultdict(list)
+            names: dict[str, list[str]] = defaultdict(list)
+            self._listings[parent] = names
             with contextlib.suppress(OSError, ValueError):  # the cell may be any text
                 for name in sorted(os.listdir(self.folder / parent)):
                     if name.lower().endswith(self._suffixes):

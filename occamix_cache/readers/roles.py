@@ -13,7 +13,7 @@ from .cells import Table
 from .classes import is_class
 from .columns import Column, Columns, ask_for_columns
 from .layout import DatasetNotFoundError, visible
-from .paths import Finder, as_path
+from .paths import Finder
 from .splits import role_of, words
 
 _SAMPLED = 64  # rows
@@ -51,10 +51,9 @@ def find_split_column(table: Table, taken: Columns) -> Column | None:
     """A column with cells such as `train` and `test`, and no others unless it is named so."""
     for name in table.names:
         if name not in taken and name not in table.images and not _TARGET_NAME.fullmatch(str(name)):
-            if not isinstance(table.cells(name)[0], str):
-                continue
-            roles = [role_of(cell) for cell in set(map(as_path, table.cells(name)))]
-            if all(roles) or (any(roles) and _SPLIT_WORDS.intersection(words(str(name)))):
+            texts = {cell.strip() for cell in table.cells(name) if isinstance(cell, str)}
+            roles = [role_of(text) for text in texts if text]
+            if any(roles) and (all(roles) or _SPLIT_WORDS.intersection(words(str(name)))):
                 return name
     return None
 
@@ -103,16 +102,20 @@ def _image_columns(table: Table, names: list[Column], finder: Finder) -> list[Co
 
     like_paths = [name for name in names if any(map(finder.has_suffix, samples[name]))]
     examples = [samples[name][0] for name in like_paths or names]
-    advice = f"Give the folder that its paths start from with {option('images')}."
-    for folder in _folders_near(finder.folder):
-        if any(map(Finder(folder).finds, examples)):
-            advice = f"If they are those in {folder.name}, give {option('images', str(folder))}."
-            break
     raise DatasetNotFoundError(
         f"Expected {table.title} to name pictures under {printable(str(finder.folder))}, but found "
         f"none such as {first_few([repr(str(cell)[:80]) for cell in examples], 3)}. "
-        + printable(advice)
+        + printable(_where_to_look(finder, examples))
     )
+
+
+def _where_to_look(finder: Finder, examples: list[object]) -> str:
+    if not finder.is_option:
+        return "Put the images' folder before each path."
+    for folder in _folders_near(finder.folder):
+        if any(map(Finder(folder).finds, examples)):
+            return f"If they are those in {folder.name}, give {option('images', str(folder))}."
+    return f"Give the folder that its paths start from with {option('images')}."
 
 
 def _folders_near(folder: Path) -> Iterator[Path]:

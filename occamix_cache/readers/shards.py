@@ -157,7 +157,7 @@ def _list(paths: list[Path], image: str | None, target: str | None) -> _Listing:
                 elif found or sample.content is not None or _pictures(sample, suffixes):
                     fault = (
                         f"Expected one {image or 'picture'} for {sample.key} in {path}, but found "
-                        f"{first_few(list(sample.files))}."
+                        f"{first_few(list(sample.files))}. A sample's files must lie together."
                     )
                     listing.add(shard, Member(sample.key, 0, 0), fault=fault)
         except _TAR_ERRORS as error:
@@ -233,7 +233,7 @@ def _choose_columns(
         others = [name for name in others if name != "json"] + (names or ["json"])
     usual = [name for name in others if name.rpartition(".")[2] in ("cls", "class", "label")]
     if all(len(_pictures(sample, suffixes)) == 1 for sample in with_pictures):
-        if "cls" in others:  # WebDataset's name for a class number
+        if "cls" in extensions:  # WebDataset's name for a class number
             return None, "cls"
         if not others and len(with_pictures) > len(first) / 2:
             return None, None

@@ -72,7 +72,11 @@ def open_table(root: Path, split: str, columns: Columns | None, images: Path | N
                 raise missing_split(root, split, found)
     elif not has_split:
         raise missing_split(root, split, [file.name for file in files])
-    return to_photos(table, (image, target), finder, rows, training_labels)
+    photos = to_photos(table, (image, target), finder, rows, training_labels)
+    for name, fault in table.unreadable.items():  # one row stands for each such file
+        photos.faults[len(photos)] = fault
+        photos.keys, photos.targets = [*photos.keys, name], [*photos.targets, -1]
+    return photos
 
 
 def _read(files: list[Path], columns: Columns | None, finder: Finder) -> Table:

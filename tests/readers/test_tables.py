@@ -227,8 +227,10 @@ def test_parquet_as_hugging_face_writes_it(tmp_path):
 
     last = tmp_path / "data/train-1-of-2.parquet"
     last.write_bytes(last.read_bytes()[:-100])
-    with pytest.raises(OcCaMixError, match=r"whole Parquet file at .*train-1-of-2"):
-        open_dataset("table", tmp_path)
+    report = build_cache(open_dataset("table", tmp_path), report, skip_unreadable=True, **SMALL)
+    assert report.images == 4 and re.search("whole Parquet file at .*train-1-of", *report.skipped)
+    with pytest.raises(OcCaMixError, match="whole Parquet file"):
+        open_dataset("table", last)
 
 
 def test_parquet_with_paths(home):
@@ -285,7 +287,10 @@ def test_frames_and_rows_of_paths(home, monkeypatch):
     assert as_photos([(home / KEYS[0], torch.tensor(5))]).targets == [5]
     assert as_photos(frame.astype({"breed": "category"})[:1]).targets == [1]
     assert as_photos(pd.DataFrame({"x": [photo(0)], "y": [1]}))[0][0].size == (80, 60)
+    assert as_photos(KEYS).targets == [-1] * 4
     assert as_photos([(photo(0), "cat")]) is None
+    with pytest.raises(OcCaMixError, match=r"'a\.png'.*folder before each path"):
+        as_photos([("a.png", 0)])
 
 
 def test_the_commands_remember_how_a_table_is_read(home, tmp_path):
