@@ -71,9 +71,10 @@ def as_planes(image: ImageLike) -> np.ndarray:
     """An image's own values as `(C, H, W)`, sharing its memory where NumPy can."""
     if is_tensor(image):
         try:
-            array = image.numpy()
-        except (RuntimeError, TypeError):  # on another device, with gradients, or bfloat16
-            array = (image.float() if image.is_floating_point() else image).numpy(force=True)
+            array = np.from_dlpack(image)  # after `numpy()`, a tensor can no longer be resized
+        except (BufferError, RuntimeError):  # on another device, with gradients, or bfloat16
+            copy = image.detach().to("cpu", copy=True)
+            array = (copy.float() if copy.is_floating_point() else copy).numpy()
     else:
         array = np.asarray(image)
     if array.ndim == 2:

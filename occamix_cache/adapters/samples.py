@@ -149,9 +149,11 @@ class Samples:
 
 def _check_is_map_style(dataset: MapDataset) -> None:
     if isinstance(dataset, str | os.PathLike):
+        path = os.fspath(dataset)
+        reader = "shards" if ".tar" in path else "table" if os.path.isfile(path) else "folder"
         raise OcCaMixError(
-            f"Expected a map-style dataset, but found the path {printable(str(dataset))}. For a "
-            "folder, use open_dataset('folder', root)."
+            f"Expected a map-style dataset, but found a path. Open it with "
+            f"open_dataset({reader!r}, {path!r})."
         )
     kind = type(dataset)
     is_stream = any(base.__name__ == "IterableDataset" for base in kind.__mro__)

@@ -12,6 +12,7 @@ from ..adapters.protocols import Columns, MapDataset, Transform
 from ..adapters.samples import Samples
 from ..errors import OcCaMixError, UnreadableImageError
 from ..follow.run import Follower
+from ..pixels import fingerprint
 from ..store.reader import CacheLike, CacheReader
 from .batch import Sample
 from .transform import SuperpixelTransform
@@ -146,22 +147,25 @@ def _unchanged(image: object) -> object:
 
 
 def _check_is_for(samples: Samples, cache: CacheReader) -> None:
-    tried = 0
-    for _, image in samples.spread(_PROBES):
+    tried = {}
+    for index, image in samples.spread(_PROBES):
         if cache.find(image) is not None:
             return
-        tried += 1
+        tried[index] = fingerprint(image)
     if not tried:
         samples.decode(0)  # raises, with the reason
+    found = f"none of {len(tried)} images from across this dataset is in {cache.path}."
+    if any(fingerprint(samples.decode(index)[0]) != tried[index] for index in [*tried][:4]):
+        raise OcCaMixError(
+            f"Expected the same images each time, but they change, and {found} Move the dataset's "
+            "augmentation into its `transform` attribute."
+        )
     source = cache.source
     built = f"{source.name} ({source.split}) in {source.root}" if source else "another dataset"
-    sentences = (
-        f"{cache.path} was made for other images: none of {tried} taken from across this dataset "
-        f"is in it. It holds {len(cache):,} images of {built}. The likely causes are another split "
-        "or dataset, a resize that the dataset does before its transform, "
-        "files saved again since, or a loader that treats EXIF "
-        "rotation differently.",
-        cache.decoder_note(),
-        "Build a cache of this very dataset with build_cache(dataset, path).",
+    cause = cache.decoder_note() or (
+        "This is another split or dataset, or its files are saved, resized or turned differently."
     )
-    raise OcCaMixError(" ".join(filter(None, sentences)))
+    raise OcCaMixError(
+        f"The cache was made for other images: {found} It holds {len(cache):,} images of {built}. "
+        f"{cause} Build a cache of this very dataset with build_cache(dataset, path)."
+    )

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from ..follow.recorder import Normalisation
-from ..pixels import ImageLike, finite_range, is_channels_last, to_bytes, to_rgb
+from ..pixels import ImageLike, as_planes, finite_range, to_bytes, to_rgb
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _NARROWEST = 25  # of 255: a smaller range of values would lose its detail in bytes
@@ -30,10 +30,7 @@ def view_pixels(view: ImageLike, normalisation: Normalisation | None = None) -> 
     """
     if isinstance(view, Image.Image) or not _is_float(view):
         return np.asarray(to_rgb(view))
-    planes = view.float().numpy(force=True) if isinstance(view, torch.Tensor) else view
-    if planes.ndim == 3 and is_channels_last(view):
-        planes = planes.transpose(2, 0, 1)
-    planes = planes.reshape(-1, *planes.shape[-2:])
+    planes = as_planes(view)
     mean, std = (np.asarray(part, np.float32).reshape(-1, 1, 1) for part in normalisation or (0, 1))
     if len(mean) > 1 and len(mean) != len(planes):  # a later step changed the channels
         return view_pixels(view)

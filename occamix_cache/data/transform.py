@@ -11,7 +11,7 @@ from ..errors import CacheMissError, OcCaMixError
 from ..follow import lookup  # noqa: F401  (loaded now, so that forked workers need not)
 from ..follow.recorder import CHANGED, RESIZED
 from ..follow.run import Follower
-from ..follow.steps import suspects
+from ..follow.steps import Step, suspects
 from ..pixels import ImageLike, size_of
 from ..store.reader import CacheLike, CacheReader, as_cache
 from ..validation import checked_q_range
@@ -67,12 +67,18 @@ class SuperpixelTransform:
             )
         if not isinstance(colour_only, Iterable):
             raise OcCaMixError("Expected a list of steps, such as colour_only=[step].")
+        colour_only = tuple(colour_only)
+        if unknown := [step for step in colour_only if Step.of(step) is None]:
+            raise OcCaMixError(
+                f"Expected steps written in Python in colour_only=, but found {unknown[0]!r}. Call "
+                "it from a function of your own, and put that in the transform and in the list."
+            )
         reader = None if cache is None else as_cache(cache)
         if q_range is None:
             if reader is None:
                 raise OcCaMixError("With cache=None, give a range such as q_range=(30, 100).")
             q_range = reader.q_range
-        self.transform, self.on_miss, self.colour_only = transform, on_miss, tuple(colour_only)
+        self.transform, self.on_miss, self.colour_only = transform, on_miss, colour_only
         self._server = Server(reader, checked_q_range(q_range))
 
     @property

@@ -17,7 +17,7 @@ from ..pixels import ImageLike, check_size, is_image, not_an_image
 from . import albumentations, pillow, torchvision
 from .geometry import Geometry
 from .recorder import Arguments, Finish, Normalisation, Recorder, Watcher, unmoved
-from .steps import Step, Transform, find_image
+from .steps import Step, Transform, find_image, receiver
 
 
 def _compiled(recorder: Recorder, arguments: Arguments) -> Finish:
@@ -180,7 +180,7 @@ class Follower:
     def _look_for_transform(self, frame: FrameType) -> None:
         name = frame.f_code.co_name
         if name == "__getitem__":
-            for step in map(Step.of, own_transforms(frame.f_locals.get("self")).values()):
+            for step in map(Step.of, own_transforms(receiver(frame)).values()):
                 if step:
                     self._own.append(step)
                     if step.code.co_name not in self._names:
@@ -198,7 +198,7 @@ class Follower:
             self._recorder, self.transforms = Recorder(image), []
         self._has_own_source |= bool(own)
         self._transform_frame = frame
-        transform = own.target if own else frame.f_locals.get("self")
+        transform = own.target if own else receiver(frame)
         if transform not in self.transforms:
             self.transforms.append(transform)  # type: ignore[arg-type]
 

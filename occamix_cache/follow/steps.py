@@ -49,10 +49,16 @@ class Step(NamedTuple):
     def is_running_in(self, frame: FrameType) -> bool:
         if frame.f_code is not self.code:
             return False
-        found = frame.f_locals
         if isinstance(self.target, type):
-            return type(found.get("self")) is self.target
+            return type(receiver(frame)) is self.target
+        found = frame.f_locals
         return all(found.get(name, value) is value for name, value in self.bound.items())
+
+
+def receiver(frame: FrameType) -> object:
+    """A method's `self`, whatever it is called, and even where a decorator holds it in `*args`."""
+    first = frame.f_locals.get(next(iter(frame.f_code.co_varnames), ""))
+    return first[0] if type(first) is tuple and first else first
 
 
 def find_image(values: Iterable[object], depth: int = 2) -> "ImageLike | None":

@@ -1,5 +1,6 @@
 import gc
 from collections import UserDict, namedtuple
+from functools import partial
 
 import numpy as np
 import pandas
@@ -108,6 +109,23 @@ def test_datasets_of_unusual_classes():
         assert (image, target, [transform.size for transform in transforms]) == (IMAGE, 0, [8])
     gc.collect()
     assert slotted[0][0].height == 8
+
+
+def flip(image):
+    return T.RandomHorizontalFlip(1)(image)
+
+
+def rolled(image, shift):
+    return np.roll(image, shift, 0)
+
+
+@pytest.mark.parametrize("transform", [flip, partial(rolled, shift=9), SMALL.forward])
+def test_any_callable_can_be_the_transform(transform):
+    class Terse(Base):
+        def __getitem__(this, index):
+            return this.transform(IMAGE), 0
+
+    assert training(Terse(transform))[0] == IMAGE
 
 
 def test_the_source_is_what_the_transform_is_given():

@@ -1,6 +1,7 @@
 import copy
 import os
 import pickle
+import random
 import shutil
 import sys
 import warnings
@@ -229,6 +230,12 @@ def test_levels_out_of_range_and_damaged_maps_are_misses(built, folder):
 def test_mistakes_are_refused_at_construction(dataset, cache):
     with pytest.raises(OcCaMixError, match=r"other images.*another split"):
         SuperpixelDataset(photos(5, start=100), cache)
+    with pytest.raises(OcCaMixError, match=r"they change.*`transform` attribute"):
+        SuperpixelDataset(Homemade(None, lambda _, x: np.roll(x, random.randint(1, 60), 0)), cache)
+    with pytest.raises(OcCaMixError, match="written in Python"):
+        SuperpixelDataset(dataset, cache, colour_only=[np.sqrt])
+    with pytest.raises(OcCaMixError, match=r"open_dataset\('shards', 'a.tar'\)"):
+        SuperpixelDataset("a.tar", cache)
     with pytest.raises(OcCaMixError, match="q_range"):
         SuperpixelDataset(dataset, None)
     with pytest.raises(OcCaMixError, match="Compose"):

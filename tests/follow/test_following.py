@@ -322,6 +322,12 @@ def test_a_compiled_transform_runs_and_is_checked():
         assert torch.equal(view, step(image)) and (not geometry.unsupported) == is_hit
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_view_can_still_be_resized_in_place(dataset, cache, is_live):
+    served = SuperpixelTransform(T.ToTensor(), None if is_live else cache, q_range=(20, 20))
+    assert served(dataset[0][0])[0].resize_(3, 99, 99).shape == (3, 99, 99)
+
+
 def test_a_transform_can_ask_for_a_smaller_decoding(tmp_path):
     def quickly(image):
         image.draft("RGB", (16, 16))
