@@ -76,7 +76,7 @@ def with_v2(root: Path, scratch: Path) -> None:
     compare("on tensors", photos, v2.Compose([v2.ToImage(), *moves, *finish]), scratch)
     folder = ImageFolder(root / "CUB_200_2011/images", on_pillow)
     theirs = torch.utils.data.Subset(folder, spread(len(folder), 20))
-    compare("as an `ImageFolder`'s own", theirs, None, scratch)  # type: ignore[arg-type]
+    compare("as an `ImageFolder`'s own", theirs, None, scratch)
 
 
 def on_cub(root: Path, scratch: Path, transforms: dict[str, Transform]) -> None:

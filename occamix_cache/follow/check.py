@@ -77,7 +77,7 @@ def _is_erased(
         return True
     if count < max(_LEAST_NOISE, 0.99 * inside.size) or 1 in inside.shape:
         return False
-    gain, offset = np.float32(fits.T[..., None, None])
+    gain, offset = fits.T[..., None, None].astype(np.float32)
     area = (area - offset) / gain
     # In noise, neighbours differ by 1.4 times the mean deviation, and in a picture by far less.
     deviation = np.abs(area - area.mean((1, 2), keepdims=True)).mean()
