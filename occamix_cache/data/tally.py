@@ -26,7 +26,8 @@ class Tally:
         return self._shared
 
     def __setstate__(self, shared: torch.Tensor) -> None:
-        self._shared = shared.share_memory_()
+        # Sharing it again under another strategy would move it away from the other processes.
+        self._shared = shared if shared.is_shared() else shared.share_memory_()
 
     @property
     def _table(self) -> np.ndarray:

@@ -379,9 +379,10 @@ def test_views_are_counted_after_the_sharing_strategy_changes(dataset):
     before = torch.multiprocessing.get_sharing_strategy()
     torch.multiprocessing.set_sharing_strategy("file_system")
     try:
-        twin = pickle.loads(ForkingPickler.dumps(wrapped))  # as a spawned worker gets it
+        sent = ForkingPickler.dumps(wrapped)
     finally:
         torch.multiprocessing.set_sharing_strategy(before)
+    twin = pickle.loads(sent)  # as in a spawned worker, which has the default strategy
     twin[0], wrapped[1]
     assert wrapped.misses == 2
 
