@@ -5,7 +5,6 @@ import random
 import shutil
 import sys
 import warnings
-from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -379,12 +378,13 @@ def test_views_are_counted_after_the_sharing_strategy_changes(dataset):
     before = torch.multiprocessing.get_sharing_strategy()
     torch.multiprocessing.set_sharing_strategy("file_system")
     try:
-        sent = ForkingPickler.dumps(wrapped)
+        list(
+            DataLoader(wrapped, 12, num_workers=1, collate_fn=len, multiprocessing_context="spawn")
+        )
     finally:
         torch.multiprocessing.set_sharing_strategy(before)
-    twin = pickle.loads(sent)  # as in a spawned worker, which has the default strategy
-    twin[0], wrapped[1]
-    assert wrapped.misses == 2
+    wrapped[1]
+    assert wrapped.misses == 13
 
 
 def epochs(wrapped, count=2, **options):
