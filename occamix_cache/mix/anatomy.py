@@ -64,8 +64,8 @@ class Anatomy:
         images, targets = first_twice(images), None if targets is None else first_twice(targets)
         if layers.classifiers:
             try:
-                with CellPass(self.model.module, layers, images).hooked():
-                    self.model(images, targets)
+                cells = CellPass(self.model.module, layers, images)
+                layers = layers._replace(cells_match=cells.matches(self.model, images, targets))
             except RuntimeError:
                 method = Method.FEATURE_NORM if layers.method is Method.CLASS_ACTIVATION else None
                 layers = FeatureLayers(method or layers.method, *layers[1:4])

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .devices import cell_means
 from .frozen import tensors_in
 from .trace import FunctionWatcher
 
@@ -69,4 +70,4 @@ class ClassTokenAttention(FunctionWatcher):
         padded = F.pad(weights[:, None], (1, 1, 1, 1), mode="replicate")[:, 0]
         medians = padded.unfold(1, 3, 1).unfold(2, 3, 1).flatten(3).sort().values[..., 4]
         # Halving makes top_n cover about as much of the image as it does in the paper.
-        return F.adaptive_avg_pool2d(medians, (grid[0] // 2, grid[1] // 2))
+        return cell_means(medians, (grid[0] // 2, grid[1] // 2))

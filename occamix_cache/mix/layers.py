@@ -31,11 +31,13 @@ class FeatureLayers(NamedTuple):
     channels_first: bool
     embedding: str | None  # the convolution that gives tokens their grid
     through_functions: bool = True  # whether calls such as `F.relu` change the feature map
+    token_layout: tuple[int, bool] | None = None  # as `token_layout` gave it in evaluation mode
     # Only where the head can classify a cell:
     classifiers: tuple[str, ...] = ()  # the classifier, then any that run beside it
     head: str | None = None  # the first layer with weights after the pooling, if there is one
     head_shape: tuple[int, ...] = ()  # of its input
     batch_norms: tuple[str, ...] = ()  # those from there to the classifier
+    cells_match: bool = True  # whether a cell's logits are the model's for a map of only that cell
 
 
 def find_classifier(trace: Trace, name: str | None) -> Call | None:
@@ -90,8 +92,8 @@ def find_layers(
     channels = shape[0 if channels_first else -1]
     method, widths = Method.CLASS_ACTIVATION, [channels]
     if len(shape) == 2:
-        grid = token_grid(shape[0], embedding.output_shape[1:] if embedding else size)
-        prefix = shape[0] - math.prod(grid)
+        layout = token_layout(shape[0], embedding.output_shape[1:] if embedding else size)
+        layers, prefix = layers._replace(token_layout=layout), layout[0]
         if prefix and not _pools_patches(source, head, prefix):
             method = Method.CLASS_TOKEN
             layers = layers._replace(method=method)
@@ -116,6 +118,12 @@ def token_grid(tokens: int, patches: tuple[int, ...]) -> tuple[int, int]:
     while down * across > tokens:
         down, across = -(-down // 2), -(-across // 2)
     return down, across
+
+
+def token_layout(tokens: int, patches: tuple[int, ...]) -> tuple[int, bool]:
+    """How many tokens are off the grid, and whether patches were merged. Neither varies by size."""
+    grid = token_grid(tokens, patches)
+    return tokens - math.prod(grid), grid != tuple(patches)
 
 
 def single_cell_error(size: torch.Size) -> OcCaMixError:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..errors import OcCaMixError
 from .details import Details
-from .devices import full_precision
+from .devices import cell_means, full_precision
 
 By = Literal["cell", "region", "image"]
 
@@ -53,7 +53,7 @@ def mixed_loss(
         if cells is None:
             return areas * log_probabilities(whole)
         each = cells.flatten(1, 2).float()
-        shares = F.adaptive_avg_pool2d(details.masks[:, None].float(), cells.shape[1:3])
+        shares = cell_means(details.masks.float(), cells.shape[1:3])
         shares = _sides(shares.flatten(1))
         if by == "cell":
             of_image, of_cells = cell_weights

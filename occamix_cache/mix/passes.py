@@ -19,6 +19,7 @@ from .layers import FeatureLayers, Method, token_grid, weight_of
 from .trace import FunctionWatcher
 
 Inputs = tuple[Tensor, ...]
+_TOLERANCE = 0.05  # of the logits' norm, for half precision
 
 
 class _Pass(FunctionWatcher):
@@ -52,6 +53,8 @@ class _Pass(FunctionWatcher):
     ) -> None:
         """Follow the feature map through calls that are no layer's, such as `F.relu`."""
         if self.features is None or not args or args[0] is not self.features:
+            return
+        if getattr(func, "__name__", "").strip("_") == "pow":  # the start of GeM pooling
             return
         if isinstance(result, Tensor) and result.shape == self.features.shape:
             self.saw_functions |= result is not self.features
@@ -155,6 +158,38 @@ class CellPass(_Pass):
             hold(layer(name).register_forward_pre_hook(self._before_batch_norm))
             hold(layer(name).register_forward_hook(self._after_batch_norm))
         hold(layer(layers.classifiers[0]).register_forward_hook(self._after_classifier))
+
+    def matches(self, model: FrozenModel, images: Tensor, targets: Tensor | None) -> bool:
+        """Whether the model, given a map of one cell throughout, gives that cell's logits.
+
+        It does not if its own code scales the pooled features or the logits, which cells skip.
+        """
+        layers, layer = self.layers, self.model.get_submodule
+        firsts: list[Tensor] = []
+        with (
+            layer(layers.features).register_forward_hook(self._repeat_last_cell),
+            self.hooked(),
+            layer(layers.classifiers[0]).register_forward_hook(lambda *got: firsts.append(got[2])),
+        ):
+            outputs = tensors_in(model(images, targets))
+        if self.logits is None or self.logits.is_meta:
+            return True
+        if len(layers.classifiers) > 1:  # a distilled model's output is a mean of several
+            outputs += firsts
+        cell = self.logits[:, -1, -1].float()
+        # Some models give probabilities when evaluated.
+        forms = cell, cell.log_softmax(1), cell.softmax(1), cell.sigmoid()
+        return any(
+            not (output.flatten() - form.flatten()).norm() > _TOLERANCE * form.norm()
+            for output in outputs
+            for form in forms
+            if output.numel() == cell.numel()
+        )
+
+    def _repeat_last_cell(self, module: nn.Module, inputs: object, output: object) -> None:
+        cells = tensors_in(output)[0]
+        cells = cells.movedim(1, -1) if self.layers.channels_first else cells
+        cells.copy_((cells[:, -1:, -1:] if cells.ndim == 4 else cells[:, -1:]).clone())
 
     def _before_head(self, module: nn.Module, inputs: Inputs) -> Inputs:
         if self.features is not None:

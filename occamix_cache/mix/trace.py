@@ -25,7 +25,8 @@ class Call:
     input: Tensor | None
     output: Tensor | None
     feeders: frozenset["Call"]  # the nearest layers with weights that its input came from
-    is_used: bool = True  # whether the model's output depends on its output
+    is_used: bool = True  # whether the model goes on from its output
+    pooled: Tensor | None = None  # its output pooled, if it returns that too, as Transformers' do
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -104,6 +105,9 @@ def trace(model: FrozenModel, images: Tensor, targets: Tensor | None) -> Trace:
     def note(name: str, module: nn.Module, inputs: object, output: object) -> None:
         first, result = (next(iter(tensors_in(value)), None) for value in (inputs, output))
         calls.append(call := Call(name, module, first, result, flow.feeders(inputs)))
+        for other in tensors_in(output)[1:]:
+            if other.shape[2:].numel() == 1 and result in flow.ancestors(other):
+                call.pooled = other
         if call.has_weights and result is not None:
             flow.layers[result] = call
 
@@ -119,7 +123,7 @@ def trace(model: FrozenModel, images: Tensor, targets: Tensor | None) -> Trace:
     ends = output if logits is None else logits
     used, last = flow.ancestors(ends), flow.feeders(ends)
     for call in calls:
-        call.is_used = call.output in used
+        call.is_used = call.output in used and call.pooled not in used
     return Trace(calls, logits, [call for call in calls if call in last])
 
 

@@ -13,7 +13,7 @@ from torch.nn.parallel import DataParallel, DistributedDataParallel
 from ..errors import OcCaMixError
 from .anatomy import Anatomy
 from .frozen import tensors_in, unwrap
-from .layers import FeatureLayers, single_cell_error
+from .layers import FeatureLayers, single_cell_error, token_layout
 from .passes import CellPass
 from .trace import OpaqueModelError, logits_in
 
@@ -85,6 +85,12 @@ class TrainingPass:
                 f"Expected a head that can classify each cell of {layers.features!r}: a pooling or "
                 f"a class token, and then linear layers. This model has another. {_BY_IMAGE}"
             )
+        if not layers.cells_match:
+            raise OcCaMixError(
+                f"Expected only a pooling and layers between {layers.features!r} and the logits, "
+                "but the model's own code changes the values there, as a temperature or "
+                f"F.normalize does, so its cells' logits would be wrong. {_BY_IMAGE}"
+            )
         return layers
 
 
@@ -128,6 +134,12 @@ def _cell_logits(cells: CellPass | None, images: Tensor) -> Tensor | None:
             f"Expected {cells.layers.features!r} and {cells.layers.classifiers[0]!r} to run in the "
             f"training pass, but they did not. Give model= a wrapper of the mixer's own. "
             + _BY_IMAGE
+        )
+    layout, features = cells.layers.token_layout, cells.features
+    if layout and features is not None and layout != token_layout(features.shape[1], cells.patches):
+        raise OcCaMixError(
+            f"Expected a token for each cell in {cells.layers.features!r}, but found only "
+            f"{features.shape[1]} in training. Turn patch dropout off. {_BY_IMAGE}"
         )
     if cells.logits.shape[1:3] == (1, 1):
         raise single_cell_error(images.shape[2:])

@@ -160,6 +160,12 @@ HEADS = {
         lambda: hugging_face(transformers.ViTForImageClassification, intermediate_size=16),
         lambda m, x: m.classifier(patches(m.vit(x).last_hidden_state)),
     ),
+    "norm in the backbone's pooler": (
+        lambda: transformers.ConvNextForImageClassification(
+            transformers.ConvNextConfig(hidden_sizes=[8] * 4, depths=[1] * 4, num_labels=3)
+        ),
+        lambda m, x: m.classifier(m.convnext.layernorm(m.convnext(x)[0].movedim(1, -1))),
+    ),
     "dinov2": (
         lambda: hugging_face(transformers.Dinov2ForImageClassification),
         lambda m, x: m.classifier(patches(m.dinov2(x).last_hidden_state).repeat(1, 1, 1, 2)),
@@ -190,6 +196,64 @@ def test_cells_do_not_reach_the_statistics_of_a_batch_norm_in_the_head(batch):
     _, logits, details = SuperpixelCutMix(model).run(batch)
     torch.testing.assert_close(logits, twin(details.images))
     torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+class Pooled(nn.Module):
+    def __init__(self, head):
+        super().__init__()
+        self.body, self.fc, self.head = tiny_network()[:9], nn.Linear(8, 3), head
+
+    def forward(self, images):
+        return self.head(self.fc, self.body(images))
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda fc, x: fc(x.clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)),
+        lambda fc, x: fc(((x + 1e-6) ** 3).mean((2, 3)) ** (1 / 3)),
+        lambda fc, x: fc(x.mean((2, 3))).log_softmax(1),
+    ],
+    ids=["gem", "gem by operators", "log_softmax"],
+)
+def test_cells_are_taken_before_any_pooling(batch, head):
+    model = Pooled(head)
+    loss, logits, details = SuperpixelCutMix(model).run(batch._replace(targets=NUMBERS))
+    cells = model.fc(model.body(details.images).movedim(1, -1)).movedim(-1, 1)
+    both, whole = (by_hand(by, cells, details, ONE_HOT) for by in ("cell", "image"))
+    torch.testing.assert_close(loss, both + (F.cross_entropy(logits, details.targets) - whole) / 2)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Pooled(lambda fc, x: fc(x.mean((2, 3))) * 10), "temperature"),
+        (lambda: Pooled(lambda fc, x: fc(F.normalize(x.mean((2, 3))))), "F.normalize"),
+        (lambda: timm_vit(patch_drop_rate=0.25), "patch dropout"),
+        (lambda: timm_vit(patch_drop_rate=0.75), "patch dropout"),  # what is left fills a 2x2 grid
+    ],
+)
+def test_cells_that_would_be_wrong_are_refused(batch, make, message):
+    torch.manual_seed(0)
+    mix = OcCaMix(make(), p=1)
+    with pytest.raises(OcCaMixError, match=message):
+        mix.loss(batch)
+    mix.loss(batch, by="image").backward()
+
+
+def test_cells_of_uneven_size_need_no_adaptive_pooling(monkeypatch):
+    """MPS has none for them."""
+    model, pool = tiny_network(), F.adaptive_avg_pool2d
+
+    def as_on_mps(maps, grid):
+        assert not (torch.tensor(maps.shape[-2:]) % torch.tensor(grid)).any()
+        return pool(maps, grid)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(F, "adaptive_avg_pool2d", as_on_mps)
+        loss, _, details = SuperpixelCutMix(model).run((torch.rand(5, 3, 45, 59), NUMBERS))
+    expected = by_hand("cell", tiny_cells(model, details.images), details, ONE_HOT)
+    torch.testing.assert_close(loss, expected)
 
 
 class Checkpointed(nn.Module):
