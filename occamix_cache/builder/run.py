@@ -70,7 +70,7 @@ def build_cache(
         columns: The keys or positions of a row's image and target, such as `("img", "label")`.
         segmenter: "slic", the default; scikit-image's "felzenszwalb", "quickshift" or "watershed";
             "sam" or another SAM 2 model's name; or a function from `(H, W, 3)` bytes and q to
-            integer labels, negative for background. A function of the image alone gives one level.
+            integer labels, negative for background. A function that takes no q gives one level.
         masks: In place of a segmenter, a folder of PNGs laid out as `export_maps` writes them.
             0 is background.
         attention: Store attention for `OcCaMix(attention="cache")`, from a timm or Transformers

@@ -12,13 +12,15 @@ Segmenter = Callable[..., object]  # of `(H, W, 3)` bytes and, if it takes one, 
 
 
 def takes_q(function: Segmenter) -> bool:
+    """An optional second parameter, such as a threshold, is q only if its name says so."""
     try:
-        inspect.signature(function).bind("pixels", "q")
+        signature = inspect.signature(function)
+        name = list(signature.bind("pixels", "q").arguments)[-1]
     except TypeError:
         return False
     except ValueError:  # compiled code may have no signature
-        pass
-    return True
+        return True
+    return signature.parameters[name].default is signature.empty or name in ("q", "n_segments")
 
 
 def checked_labels(result: object, shape: tuple[int, ...]) -> np.ndarray:

@@ -15,6 +15,7 @@ from ..labels import FIRST_RANKED, resized
 from ..readers.decode import picture_suffixes
 from .function import numbered
 
+_VOID = 255
 _LONGEST_NAME = 230  # bytes, which leaves room for a row's number within the usual 255
 _UNSAFE = r"^\.*$|\x00"
 _UNSAFE_ON_WINDOWS = r'^$|[\x00-\x1f\\:*?"<>|]|[. ]$|^(?i:con|prn|aux|nul|com\d|lpt\d)(?=\s*(\.|$))'
@@ -29,12 +30,20 @@ def open_mask(data: bytes) -> Image.Image:
 def mask_labels(mask: Image.Image, canvas: tuple[int, int]) -> np.ndarray:
     """The mask on a canvas. 0 or black is background, and other values are kept if they fit."""
     values = resized(np.asarray(mask), canvas).astype(np.int32)
+    if mask.mode == "P" and _has_void(mask):
+        values[values == _VOID] = 0
     if values.ndim == 3:
         colours = values[..., :3] if values.shape[2] > 2 else values[..., :1]
         values = colours[..., 0]
         if (colours != colours[..., :1]).any():  # not grey, so each colour is a segment
             values = values << 16 | colours[..., 1] << 8 | colours[..., 2]
     return values.astype(np.int16) if values.max() < FIRST_RANKED else numbered(values - 1)
+
+
+def _has_void(mask: Image.Image) -> bool:
+    """Whether 255 stands apart from other segments' numbers, as on the rims in VOC and DAVIS."""
+    areas = mask.histogram()
+    return any(areas[1:_VOID]) and not areas[_VOID - 1]
 
 
 def mask_names(keys: dict[int, str]) -> tuple[dict[int, str], dict[int, str]]:

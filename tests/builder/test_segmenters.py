@@ -219,6 +219,20 @@ def test_masks_are_the_inverse_of_export(folder, path, tmp_path):
     assert all(np.array_equal(second.labels(row), first.labels(row, 300)) for row in range(10))
 
 
+@pytest.mark.parametrize(
+    ("function", "levels"),
+    [
+        (lambda pixels, threshold=128: pixels[..., 0] > threshold, 1),
+        (lambda pixels, q=128: pixels[..., 0] > q, 2),
+        (lambda pixels, count: pixels[..., 0] > count, 2),
+    ],
+)
+def test_an_optional_parameter_is_given_q_only_by_name(path, function, levels):
+    options = {**QUIET, "q_values": (9, 30)} if levels > 1 else QUIET
+    cache = SuperpixelCache(build_cache(photos(1), path, segmenter=function, **options))
+    assert cache.counts.shape == (1, levels)
+
+
 def test_every_kind_of_png_gives_its_values(path, tmp_path):
     values = np.zeros((60, 80), np.uint8)
     values[10:30], values[40:, 50:] = 7, 255
@@ -227,7 +241,8 @@ def test_every_kind_of_png_gives_its_values(path, tmp_path):
     numbers = np.searchsorted([0, 7, 255], values)
     kinds = [
         *((grey.convert(mode), values) for mode in ("L", "LA", "RGB", "RGBA")),
-        (palette, values),
+        (palette, values * (values != 255)),  # void
+        (Image.fromarray(values // 255 * 255).convert("P"), values // 255 * 255),
         (Image.fromarray(values > 0), values > 0),
         (Image.fromarray(values.astype(np.uint16) * 9), values.astype(int) * 9),
         (Image.fromarray(values.astype(np.uint16) * 257), numbers),
