@@ -49,7 +49,7 @@ class _WithMask:
         return cls(*fields)
 
 
-class Sample(_WithMask, _SampleFields):
+class Sample(_WithMask, _SampleFields):  # type: ignore[misc]
     """One view of an image, as `SuperpixelDataset` yields it. It is a named tuple.
 
     Args:
@@ -70,7 +70,7 @@ class Sample(_WithMask, _SampleFields):
     __slots__ = ()
 
 
-class Batch(_WithMask, _BatchFields):
+class Batch(_WithMask, _BatchFields):  # type: ignore[misc]
     """Stacked samples, as `collate` gives them and the mixers take them. It is a named tuple.
 
     Args:
