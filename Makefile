@@ -28,8 +28,8 @@ lint: $(READY)-dev
 ROOT ?= data
 benchmark: $(READY)-peers
 	$(BIN)/python benchmarks/kernel.py --root "$(ROOT)"
-	$(BIN)/python benchmarks/samples.py --root "$(ROOT)" --only presets
-	$(BIN)/python benchmarks/speed.py --root "$(ROOT)"
+	$(BIN)/python benchmarks/samples.py --root "$(ROOT)" --only with_v2 presets
+	$(BIN)/python benchmarks/training.py --root "$(ROOT)"
 
 pictures: $(READY)-dev
 	$(BIN)/python docs/pictures/draw.py

@@ -24,6 +24,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import occamix_cache as oc
+from occamix_cache.mix.mixer import MixerOptions
 from occamix_cache.mix.segmenting import default_q_range, segment
 
 BATCHES, BATCH_SIZE = 36, 8
@@ -126,17 +127,15 @@ def operations(root: Path, scratch: Path) -> None:
     photos = oc.open_dataset("sample", transform=transform_for("cub", train=True))
     sample = oc.SuperpixelDataset(photos, None, q_range=(50, 50))[0]
     batch = [part.to("meta") for part in default_collate([sample] * 64)]
-    maps, options = (
-        torch.rand(64, 7, 7, device="meta"),
-        {"num_classes": 10, "p": 1, "q_range": (50, 50)},
-    )
-    attentive = partial(oc.OcCaMix, attention=lambda _: maps, **options)
+    maps = torch.rand(64, 7, 7, device="meta")
+    options: MixerOptions = {"num_classes": 10, "q_range": (50, 50)}
+    attentive = partial(oc.OcCaMix, attention=lambda _: maps, p=1, **options)
     mixers = {
-        "`SuperpixelCutMix`": oc.SuperpixelCutMix(**options),  # type: ignore[arg-type]
+        "`SuperpixelCutMix`": oc.SuperpixelCutMix(**options),
         "`OcCaMix`": attentive(),
         "`OcCaMix(shift=True)`": attentive(shift=True),
-        "`AttentiveCutMix`": oc.AttentiveCutMix(attention=lambda _: maps, **options),  # type: ignore[arg-type]
-        "`SuperpixelGridMix`": oc.SuperpixelGridMix(top_n=9, **options),  # type: ignore[arg-type]
+        "`AttentiveCutMix`": oc.AttentiveCutMix(attention=lambda _: maps, p=1, **options),
+        "`SuperpixelGridMix`": oc.SuperpixelGridMix(top_n=9, p=1, **options),
     }
     header("Mixer: launches (all operations)", "With maps", "Without")
     for name, mix in mixers.items():

@@ -62,7 +62,7 @@ def kernel(root: Path, scratch: Path) -> None:
 
 
 def chart(root: Path, scratch: Path) -> None:
-    """The slower implementations too, on 8 photographs. This redraws the README's chart."""
+    """The slower implementations too, on 8 photographs. This redraws the manual's chart."""
     from matplotlib.figure import Figure
 
     peers = {"fast-slic AVX2": fast_slic, "OpenCV": opencv_slic, "scikit-image": skimage_slic}

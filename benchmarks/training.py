@@ -88,7 +88,7 @@ def compare(
         cutmix = Plain(v2.CutMix(num_classes=classes), num_classes=classes, p=1)
         jobs = {"cutmix": partial(take, batches["plain"], partial(cutmix.loss, by="", model=model))}
         for label, (kind, make, by) in RECIPES.items():
-            jobs[label] = partial(take, batches[kind], partial(make(model).loss, by=by))  # type: ignore[arg-type]
+            jobs[label] = partial(take, batches[kind], partial(make(model).loss, by=by))
         times = side_by_side(jobs, rounds)
         ratios = (summary(times[label] / times["cutmix"], "x") for label in RECIPES)
         row(f"`{name}` at {size} px; {batch_size}", summary(1000 * times["cutmix"]), *ratios)

@@ -51,8 +51,11 @@ class ModelAttention:
         self.anatomy = Anatomy(FrozenModel(model, forward), features, classifier)
         self._true_class = true_class
 
-    @torch.compiler.disable
     def __call__(self, images: Tensor, targets: Tensor | None = None) -> Tensor:
+        return self._attend(images, targets)
+
+    @torch.compiler.disable
+    def _attend(self, images: Tensor, targets: Tensor | None) -> Tensor:
         model = self.anatomy.model
         model.check_process()
         model.check_thread()
