@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator
 from functools import cache
 from types import FunctionType, ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -35,6 +35,9 @@ def private_copy(dataset: _T) -> _T:
     buffers: list[pickle.PickleBuffer] = []
 
     class Pickler(pickle.Pickler):
+        def reducer_override(self, value: object) -> Any:
+            return reduce_forwarding(value)
+
         def persistent_id(self, value: object) -> int | None:
             if isinstance(value, list | dict) and len(value) > _LONG:
                 shared.append(copy.copy(value))
@@ -64,6 +67,27 @@ def private_copy(dataset: _T) -> _T:
         return dataset
 
 
+def reduce_forwarding(value: object) -> Any:
+    """A pickler's `reducer_override` for wrappers whose `__getattr__` asks the wrapped object.
+
+    Unpickling would ask an empty one for `__setstate__`, and it would ask itself for ever.
+    """
+    if _forwards(value):
+        parts = value.__reduce_ex__(5)
+        if len(parts) == 5 and isinstance(parts[2], dict):
+            return *parts, _set_state
+    return NotImplemented
+
+
+def _forwards(value: object) -> bool:
+    kind = type(value)
+    return hasattr(kind, "__getattr__") and not hasattr(kind, "__setstate__") and _is_dataset(value)
+
+
+def _set_state(value: object, state: dict[str, object]) -> None:
+    vars(value).update(state)
+
+
 @cache
 def _without_finaliser(kind: type) -> type:
     return type(kind.__name__, (kind,), {"__del__": lambda self: None, "__slots__": ()})
@@ -86,8 +110,11 @@ def with_transform(dataset: _T, transform: Transform | None) -> _T:
             changes["datasets"] = parts
     if all(state[name] is value for name, value in changes.items()):
         return dataset
-    changed = copy.copy(dataset)
-    vars(changed).update(changes)
+    if _forwards(dataset):
+        changed, changes = type(dataset).__new__(type(dataset)), state | changes
+    else:
+        changed = copy.copy(dataset)
+    _set_state(changed, changes)
     if hasattr(type(dataset), "__del__"):  # which would close files that the two share
         weakref.finalize(dataset, id, changed)
     return changed

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
@@ -80,8 +80,11 @@ class Samples:
             self._reads += 1
             with seeded(self._reads):
                 row = follower.read_row(self._copy, index)
-        image, target = (self._for_training if strict else self._for_building)(row)
-        return follower.source_of(image), target, tuple(follower.transforms)
+        try:
+            image, target = (self._for_training if strict else self._for_building)(row)
+            return follower.source_of(image), target, tuple(follower.transforms)
+        finally:
+            follower.restore_source()  # whose pixels the copy may share with the user's dataset
 
     def decode(self, index: int) -> tuple[Image.Image, int]:
         """An image in RGB with its class number or -1, or `UnreadableImageError`."""
@@ -120,7 +123,8 @@ class Samples:
     def classes(self) -> list[str]:
         dataset = self._layers()[-1]
         names = getattr(dataset, "classes", None)
-        if isinstance(features := getattr(dataset, "features", None), Mapping):  # Hugging Face's
+        features = getattr(dataset, "features", None)
+        if isinstance(features, Mapping) and type(features).__module__.startswith("datasets."):
             target = self._for_building.columns_of(tuple(features))[1]
             names = getattr(features.get(target), "names", names)
         return [str(name) for name in names] if hasattr(names, "__iter__") else []  # type: ignore[union-attr]
@@ -142,7 +146,7 @@ class Samples:
     def _layers(self) -> list[MapDataset]:
         """Any nested `Subset`s from the outside in, and then the dataset that they select from."""
         layers = [self.dataset]
-        while {"indices", "dataset"} <= getattr(layers[-1], "__dict__", {}).keys():
+        while _is_subset(layers[-1]):
             layers.append(vars(layers[-1])["dataset"])
         return layers
 
@@ -185,7 +189,18 @@ def _is_library(dataset: MapDataset) -> bool:
     return module.startswith(_LIBRARIES)
 
 
+def _is_subset(dataset: MapDataset) -> bool:
+    """Whether it holds another dataset, and an index into that for each of its own rows."""
+    state = getattr(dataset, "__dict__", {})
+    indices = state.get("indices")
+    if "dataset" not in state or not isinstance(indices, Sized) or isinstance(indices, Mapping):
+        return False
+    return len(indices) == len(dataset)
+
+
 def _as_image_folder(dataset: MapDataset) -> "DatasetFolder | None":
-    """The dataset if it is torchvision's `DatasetFolder`, judged without importing torch."""
+    """The dataset if it is torchvision's `DatasetFolder`, and its rows are its files in turn."""
     is_one = any(kind.__name__ == "DatasetFolder" for kind in type(dataset).__mro__)
-    return cast("DatasetFolder", dataset) if is_one else None
+    if is_one and (_is_library(dataset) or len(getattr(dataset, "samples", ())) == len(dataset)):
+        return cast("DatasetFolder", dataset)
+    return None

@@ -9,15 +9,16 @@ An image has a supported geometry in one of three ways, and in no other:
 Any code can write to an array or a tensor unseen, so those are hashed each time they are used.
 """
 
+import contextlib
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from ..pixels import ImageLike, as_planes, is_image, size_of
+from ..pixels import ImageLike, as_planes, is_channels_last, is_image, size_of
 from .check import are_aligned, digest
 from .geometry import Geometry, Size
 
@@ -41,6 +42,7 @@ _GUARDED = (Image.Image,) if isinstance(vars(Image.Image).get("im"), property) e
 class Recorder:
     def __init__(self, source: ImageLike) -> None:
         self.source = source  # replaced by a copy before it can change
+        self._given = source
         self.normalisation: Normalisation | None = None
         self._latest = Geometry(size_of(source))
         self._untouched: dict[int, tuple[Image.Image, Geometry]] = {}  # by id
@@ -69,6 +71,24 @@ class Recorder:
             self.source = kept
         self._by_digest[digest(planes)] = geometry
         self._snapshots.appendleft((planes, geometry))
+
+    def restore_source(self) -> None:
+        """Undo what steps that work in place have done to the image that was given."""
+        given, kept = self._given, self.source
+        if given is kept:
+            return
+        planes = as_planes(kept)
+        with contextlib.suppress(ValueError):  # a Pillow image that has been closed
+            if digest(as_planes(given)) == digest(planes):
+                return
+            if isinstance(given, Image.Image):
+                Image.Image.__setstate__(given, cast("Image.Image", kept).__getstate__())
+                return
+            values = np.asarray(kept) if is_channels_last(given) else planes.reshape(given.shape)
+            if isinstance(given, np.ndarray):
+                given[...] = values
+            else:
+                given.detach().copy_(given.new_tensor(values))
 
     def is_untouched(self, image: object) -> bool:
         """Whether this is a Pillow image whose pixels only watched functions have reached."""

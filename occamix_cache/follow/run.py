@@ -70,7 +70,7 @@ class Follower:
         for step in self._declared:
             self._names |= {step.code.co_name}
         self._own: list[Step] = []  # the dataset's `transform` attributes
-        self._in_dataset = self._has_own_source = False
+        self._in_dataset = self._has_own_source = self._is_traced = False
         self._transform_frame: FrameType | None = None
         self._watched_frame: FrameType | None = None
         self._on_return: Finish | None = None
@@ -92,6 +92,10 @@ class Follower:
             return recorder.source
         self._recorder, self.transforms, self.fault = None, [], None
         return image
+
+    def restore_source(self) -> None:
+        if self._recorder:
+            self._recorder.restore_source()
 
     def finish(self, image: ImageLike, transforms: Sequence[Transform]) -> Followed:
         """Run more transforms on the row's image, or on an image that came from no dataset."""
@@ -123,7 +127,7 @@ class Follower:
 
     def _watching(self, function: Callable[..., _R], *args: object, **kwargs: object) -> _R:
         """A debugger or a coverage tool keeps its trace hook, and the profile hook is used."""
-        is_traced = sys.gettrace() is not None
+        self._is_traced = is_traced = sys.gettrace() is not None
         get, put = (sys.getprofile, sys.setprofile) if is_traced else (sys.gettrace, sys.settrace)
         hook = self._hook
         if get() is None:
@@ -147,7 +151,6 @@ class Follower:
             if event == "return":
                 self._returned(frame, result)
             elif self._called(frame):
-                frame.f_trace_lines = False
                 return self._hook  # for this frame's return
         except Exception as error:  # the user's code must not see a watcher's failure
             self.fault = f"could not be followed: {error!r}"
@@ -164,6 +167,8 @@ class Follower:
                 finish = self._recorder.expect(find_image(frame.f_locals.values()), unmoved, {})
             elif watcher:
                 finish = watcher(self._recorder, dict(frame.f_locals))
+                if finish and not self._is_traced:  # a debugger still needs each line
+                    frame.f_trace_lines = False
             if finish:
                 self._watched_frame, self._on_return = frame, finish
         return frame in (self._watched_frame, self._transform_frame)

@@ -14,6 +14,7 @@ from helpers import photo, seed_everything
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
 
 from occamix_cache import SuperpixelDataset, build_cache
 
@@ -121,6 +122,99 @@ def test_a_dataset_that_opens_its_file_lazily_is_built_by_several_workers(path, 
     dataset = Generated(path, {"lazy"})
     assert build_cache(dataset, tmp_path / "c.h5", workers=2, progress=False).images == ROWS
     assert (dataset.file, dataset.reads) == (None, 0)
+
+
+class InMemory:
+    def __init__(self, images, transform):
+        self.images, self.transform = images, transform
+
+    def __len__(self):
+        return ROWS
+
+    def __getitem__(self, index):
+        return self.transform(self.images[index]), index
+
+
+def cut_out(image):
+    if isinstance(image, Image.Image):
+        image.paste(0, (4, 4, 12, 12))
+    else:
+        image[4:12, 4:12] = 0
+    return image
+
+
+def shrink(image):
+    image.thumbnail((SIDE // 2, SIDE // 2))
+    return image
+
+
+@pytest.mark.parametrize(
+    ("hold", "step"),
+    [
+        (list, cut_out),
+        (list, shrink),
+        (np.array, cut_out),
+        (lambda images: np.array(images)[..., 0], cut_out),
+        (
+            lambda images: torch.stack([T.ToTensor()(image) for image in images]),
+            T.Compose([T.RandomCrop(SIDE - 4), T.Normalize(0.5, 0.2, inplace=True)]),
+        ),
+    ],
+)
+def test_steps_that_work_in_place_leave_images_in_memory_as_they_were(hold, step, tmp_path):
+    dataset = InMemory(hold([photo(index, (SIDE, SIDE)) for index in range(ROWS)]), step)
+    before = np.asarray(dataset.images).copy()
+    cache = build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
+    wrapped = SuperpixelDataset(dataset, cache, on_miss="error")
+    assert np.array_equal(dataset.images, before)
+    assert [wrapped[index].target for index in range(ROWS)] == [*range(ROWS)]
+
+
+class Forwarding(InMemory):
+    def __getattr__(self, name):
+        return getattr(self.images, name)
+
+
+def test_a_wrapper_that_passes_attributes_on_can_be_copied(path, tmp_path):
+    inner = Generated(path, {"lazy"})
+    dataset = Forwarding(inner, lambda row: row[0])
+    cache = build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
+    wrapped = SuperpixelDataset(dataset, cache)
+    assert (inner.file, inner.reads) == (None, 0)
+    wrapped.transform = lambda row: row[0][:, :24, :24]
+    assert wrapped.transform is not dataset.transform
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"dataset": [], "indices": {label: [0, 1] for label in range(ROWS)}},
+        {"dataset": [], "indices": [3, 4]},
+        {"features": {"mean": 0.5, "std": 0.2}},
+    ],
+)
+def test_attributes_named_like_a_library_s_are_not_taken_for_them(attributes, tmp_path):
+    dataset = InMemory([photo(index, (SIDE, SIDE)) for index in range(ROWS)], T.ToTensor())
+    vars(dataset).update(attributes)
+    cache = build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
+    assert list(SuperpixelDataset(dataset, cache).cache.keys) == [*map(str, range(ROWS))]
+
+
+def test_an_image_folder_may_repeat_its_files(tmp_path):
+    class Twice(ImageFolder):
+        def __len__(self):
+            return 2 * len(self.samples)
+
+        def __getitem__(self, index):
+            return super().__getitem__(index // 2)
+
+    (folder := tmp_path / "images/class").mkdir(parents=True)
+    for index in range(2):
+        photo(index, (SIDE, SIDE)).save(folder / f"{index}.png")
+    dataset = Twice(folder.parent, T.ToTensor())
+    cache = build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
+    wrapped = SuperpixelDataset(dataset, cache)
+    assert [wrapped[index].target for index in range(4)] == [0] * 4 and wrapped.hits == 4
 
 
 class Scratch(Generated):

@@ -309,6 +309,31 @@ def test_a_debugger_and_a_profiler_keep_their_hooks(taken):
         assert np.array_equal(geometry.look_up(NUMBERS), NUMBERS[:, ::-1])
 
 
+def test_a_debugger_sees_every_line_that_it_would_alone():
+    def flip(image):
+        return TF.hflip(image)
+
+    class Flipped:
+        def __getitem__(self, index):
+            return self.transform(picture())
+
+    def trace(frame, event, _):
+        if frame.f_code.co_name in ("flip", "transpose"):
+            seen.append((event, frame.f_lineno))
+            return trace
+
+    dataset, seen, before = Flipped(), [], sys.gettrace()
+    dataset.transform = flip
+    sys.settrace(trace)
+    try:
+        dataset[0]
+        alone, seen = seen, []
+        run.Follower().read_row(dataset, 0)
+    finally:
+        sys.settrace(before)
+    assert seen == alone and len(seen) > 6
+
+
 def test_a_watcher_that_fails_gives_a_miss(monkeypatch):
     monkeypatch.setitem(run._WATCHERS, ("PIL.Image", "transpose"), lambda *_: 1 / 0)
     view, geometry, _ = follow([TF.hflip], picture())
