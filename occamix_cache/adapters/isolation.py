@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterator
 from functools import cache
 from types import FunctionType, ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeGuard, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -20,13 +20,17 @@ from ..follow.run import own_transforms
 from ..pixels import is_tensor
 from .protocols import Transform
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 _T = TypeVar("_T")
 _SHARED = type, FunctionType, ModuleType, np.ndarray, Image.Image
 _LONG = 1000  # items, past which a list or a dict is copied without copying what it holds
+_MOST_COPIED = 256 << 20  # bytes of arrays and tensors; any more are shared, to spare memory
 
 
 def private_copy(dataset: _T) -> _T:
-    """A copy like a loader's worker gets, but with the same pixels, classes and functions.
+    """A copy like a loader's worker gets, but with the same classes, functions and large data.
 
     A dataset that cannot be pickled, as it holds an open file or a lock, is given back as it is.
     """
@@ -35,12 +39,18 @@ def private_copy(dataset: _T) -> _T:
     buffers: list[pickle.PickleBuffer] = []
 
     class Pickler(pickle.Pickler):
+        room = _MOST_COPIED
+
         def reducer_override(self, value: object) -> Any:
             return reduce_forwarding(value)
 
         def persistent_id(self, value: object) -> int | None:
             if isinstance(value, list | dict) and len(value) > _LONG:
                 shared.append(copy.copy(value))
+            elif type(value) is np.ndarray and value.flags.writeable and self.fits(value.nbytes):
+                shared.append(value.copy("K"))
+            elif _is_plain_tensor(value) and self.fits(value.nbytes):
+                shared.append(value.clone())
             elif is_tensor(value) or isinstance(value, _SHARED):
                 shared.append(value)
             else:
@@ -48,6 +58,12 @@ def private_copy(dataset: _T) -> _T:
                     finalised.append(value)
                 return None
             return len(shared) - 1
+
+        def fits(self, size: int) -> bool:
+            if size > self.room:
+                return False
+            self.room -= size
+            return True
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, index: int) -> object:
@@ -65,6 +81,13 @@ def private_copy(dataset: _T) -> _T:
         return copied
     except Exception:  # the user's objects may raise anything
         return dataset
+
+
+def _is_plain_tensor(value: object) -> "TypeGuard[Tensor]":
+    """Dense, and in this process's own memory: one in shared memory is meant to stay shared."""
+    if not is_tensor(value) or value.is_sparse or value.requires_grad:
+        return False
+    return value.is_cpu and not value.is_shared()
 
 
 def reduce_forwarding(value: object) -> Any:

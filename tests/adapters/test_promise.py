@@ -16,7 +16,8 @@ from torch.utils.data import ConcatDataset, Subset
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
-from occamix_cache import SuperpixelDataset, build_cache
+from occamix_cache import OcCaMixError, SuperpixelDataset, build_cache
+from occamix_cache.adapters import isolation
 
 ROWS, SIDE = 12, 32
 HABITS = "handler", "retry", "type checks", "memory", "lazy", "after", "rare", "in place", "renamed"
@@ -161,13 +162,31 @@ def shrink(image):
         ),
     ],
 )
-def test_steps_that_work_in_place_leave_images_in_memory_as_they_were(hold, step, tmp_path):
+def test_steps_that_work_in_place_leave_images_in_memory_as_they_were(
+    hold, step, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(isolation, "_MOST_COPIED", 0)  # as for a large dataset
     dataset = InMemory(hold([photo(index, (SIDE, SIDE)) for index in range(ROWS)]), step)
     before = np.asarray(dataset.images).copy()
     cache = build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
     wrapped = SuperpixelDataset(dataset, cache, on_miss="error")
     assert np.array_equal(dataset.images, before)
     assert [wrapped[index].target for index in range(ROWS)] == [*range(ROWS)]
+
+
+@pytest.mark.parametrize("hold", [np.array, torch.tensor])
+def test_a_dataset_that_overwrites_its_images_is_refused_and_keeps_them(hold, tmp_path):
+    class Inverting(InMemory):
+        def __getitem__(self, index):
+            self.images[index] ^= 255
+            return super().__getitem__(index)
+
+    images = np.array([photo(index, (SIDE, SIDE)) for index in range(ROWS)])
+    dataset = Inverting(hold(images), lambda image: image)
+    with pytest.raises(OcCaMixError, match="same each time"):
+        build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
+    SuperpixelDataset(dataset, None, q_range=(9, 9))
+    assert np.array_equal(dataset.images, images)
 
 
 class Forwarding(InMemory):
