@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import occamix_cache as oc
+from occamix_cache.mix.loss import By
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Batches = Iterator[Sequence[Tensor]]
@@ -32,7 +33,7 @@ ON_A_GPU = (
     ("resnet18", "cifar100", 128, 200),
 )
 # The kind of batch that each takes, its mixer, and its loss.
-RECIPES: Mapping[str, tuple[str, Callable[[nn.Module], oc.Mixer], str]] = {
+RECIPES: Mapping[str, tuple[str, Callable[[nn.Module], oc.Mixer], By]] = {
     "Blobs by cell": ("cached", oc.SuperpixelCutMix, "cell"),
     "Without maps": ("plain", oc.SuperpixelCutMix, "cell"),
     "Stored attention": ("ranked", partial(oc.OcCaMix, p=1, attention="cache"), "image"),
@@ -84,7 +85,7 @@ def compare(
         model = make_model(name, size, pretrained=False, classes=classes).to(DEVICE)
         take = partial(step, torch.optim.SGD(model.parameters(), 0.001, 0.9), fast_types)
         if fast_types:
-            model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            model.to(memory_format=torch.channels_last)
         cutmix = Plain(v2.CutMix(num_classes=classes), num_classes=classes, p=1)
         jobs = {"cutmix": partial(take, batches["plain"], partial(cutmix.loss, by="", model=model))}
         for label, (kind, make, by) in RECIPES.items():

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from torchvision.datasets import DatasetFolder
 
 
+_PROBES = 8
 _LIBRARIES = ("builtins", "occamix_cache.readers.", "torchvision.datasets.")
 
 
@@ -109,15 +110,14 @@ class Samples:
 
     def key(self, index: int) -> str:
         """The image's file name where the dataset has one, or else its index."""
-        *subsets, dataset = self._layers()
-        for subset in subsets:
-            index = int(vars(subset)["indices"][index])
+        dataset, inner = self._layers()[-1], self._inner_index(index)
         if isinstance(dataset, Photos):
-            return dataset.keys[index]
-        if folder := _as_image_folder(dataset):
-            path = str(folder.samples[index][0]).removeprefix(str(folder.root))
+            return dataset.keys[inner]
+        if self._has_files:
+            folder = cast("DatasetFolder", dataset)
+            path = str(folder.samples[inner][0]).removeprefix(str(folder.root))
             return path.replace(os.sep, "/").lstrip("/")
-        return str(index)
+        return str(inner)
 
     @property
     def classes(self) -> list[str]:
@@ -133,8 +133,9 @@ class Samples:
     def source(self) -> Source | None:
         """How `open_source` can find these images again, if it can."""
         dataset = self._layers()[-1]
-        if folder := _as_image_folder(dataset):
-            return Source("folder", os.path.abspath(folder.root), "train", image_folder=True)
+        if self._has_files:
+            root = os.path.abspath(cast("DatasetFolder", dataset).root)
+            return Source("folder", root, "train", image_folder=True)
         return dataset.source if isinstance(dataset, Photos) else None
 
     @property
@@ -142,6 +143,30 @@ class Samples:
         """The files that a built-in reader left out, as Pillow does not know their suffixes."""
         dataset = self._layers()[-1]
         return dataset.passed_over if isinstance(dataset, Photos) else []
+
+    @cached_property
+    def _has_files(self) -> bool:
+        """Whether the dataset is torchvision's `DatasetFolder`, with its files as rows in turn."""
+        folder = cast("DatasetFolder", self._layers()[-1])
+        if not any(kind.__name__ == "DatasetFolder" for kind in type(folder).__mro__):
+            return False
+        if _is_library(folder):
+            return True
+        if len(getattr(folder, "samples", ())) != len(folder):
+            return False
+        for index in spread(len(self), _PROBES):  # a subclass may serve them in another order
+            path, label = folder.samples[self._inner_index(index)][:2]
+            with contextlib.suppress(Exception):  # an unreadable row is reported later
+                image, target, _ = self.read(index)
+                is_file = to_rgb(image).tobytes() == to_rgb(folder.loader(path)).tobytes()
+                if not is_file and class_number(target) != label:
+                    return False
+        return True
+
+    def _inner_index(self, index: int) -> int:
+        for subset in self._layers()[:-1]:
+            index = int(vars(subset)["indices"][index])
+        return index
 
     def _layers(self) -> list[MapDataset]:
         """Any nested `Subset`s from the outside in, and then the dataset that they select from."""
@@ -196,11 +221,3 @@ def _is_subset(dataset: MapDataset) -> bool:
     if "dataset" not in state or not isinstance(indices, Sized) or isinstance(indices, Mapping):
         return False
     return len(indices) == len(dataset)
-
-
-def _as_image_folder(dataset: MapDataset) -> "DatasetFolder | None":
-    """The dataset if it is torchvision's `DatasetFolder`, and its rows are its files in turn."""
-    is_one = any(kind.__name__ == "DatasetFolder" for kind in type(dataset).__mro__)
-    if is_one and (_is_library(dataset) or len(getattr(dataset, "samples", ())) == len(dataset)):
-        return cast("DatasetFolder", dataset)
-    return None

@@ -203,7 +203,7 @@ def refuse_random(samples: Samples, count: int) -> None:
     if len(changed) > tried / 2:
         raise OcCaMixError(
             f"Expected image {changed[0]} to be the same each time, but it changed, so nothing in "
-            "a cache would ever match. The dataset augments at random outside its transform, or "
-            "remembers rows that it has transformed. Move the augmentation into its `transform` "
-            "attribute, and remember only images from before it."
+            "a cache would ever match. The dataset augments at random outside its transform, "
+            "remembers rows that it has transformed, or changes its images in place. Move the "
+            "augmentation into its `transform` attribute, and keep only untouched images."
         )

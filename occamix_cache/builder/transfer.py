@@ -1,5 +1,6 @@
 """Send a job to other processes through a file, with the global settings that affect it."""
 
+import io
 import pickle
 import sys
 import uuid
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from .. import options
+from ..adapters.isolation import reduce_forwarding
 from ..errors import OcCaMixError
 from .worker import Done, Job
 
@@ -57,9 +59,16 @@ def _is_plugin(code: object) -> bool:
     return not getattr(code, "__module__", "").startswith("PIL.")
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: object) -> object:
+        parts = reduce_forwarding(value)
+        return super().reducer_override(value) if parts is NotImplemented else parts
+
+
 def save_job(job: Job, folder: Path) -> Path:
     """Write the job once for all workers."""
     arrays: list[np.ndarray] = []
+    pickled = io.BytesIO()
 
     def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < _LEAST_MAPPED or len(arrays) == _MOST_MAPPED:
@@ -68,7 +77,7 @@ def save_job(job: Job, folder: Path) -> Path:
         return False
 
     try:  # joblib maps arrays, but only cloudpickle can send a class from a script or a notebook
-        pickled = cloudpickle.dumps((_GlobalSettings(), job), 5, stays_in_pickle)
+        _Pickler(pickled, 5, stays_in_pickle).dump((_GlobalSettings(), job))
     except (pickle.PickleError, TypeError, AttributeError) as error:
         raise OcCaMixError(
             "Expected a dataset, and any segmenter or attention, that can be sent to worker "
@@ -76,7 +85,7 @@ def save_job(job: Job, folder: Path) -> Path:
             f"use {options.option('workers', 1)}."
         ) from error
     path = folder / f"job-{uuid.uuid4().hex}.tmp"
-    joblib.dump((pickled, arrays), path)
+    joblib.dump((pickled.getvalue(), arrays), path)
     return path
 
 

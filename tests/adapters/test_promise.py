@@ -197,7 +197,7 @@ class Forwarding(InMemory):
 def test_a_wrapper_that_passes_attributes_on_can_be_copied(path, tmp_path):
     inner = Generated(path, {"lazy"})
     dataset = Forwarding(inner, lambda row: row[0])
-    cache = build_cache(dataset, tmp_path / "c.h5", workers=1, progress=False)
+    cache = build_cache(dataset, tmp_path / "c.h5", workers=2, progress=False)
     wrapped = SuperpixelDataset(dataset, cache)
     assert (inner.file, inner.reads) == (None, 0)
     wrapped.transform = lambda row: row[0][:, :24, :24]

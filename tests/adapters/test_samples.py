@@ -252,3 +252,21 @@ def test_paths_in_a_list_or_a_data_frame_are_read(folder, built):
         wrapped = SuperpixelDataset(rows, built, on_miss="error")
         for sample, (image, target) in zip(wrapped, theirs, strict=True):
             assert np.array_equal(sample.image, image) and sample.target == target
+
+
+@pytest.mark.parametrize(
+    ("row", "is_named"),
+    [
+        (lambda get, index: get(8 - index), False),
+        (lambda get, index: (get(index)[0].resize((9, 9)), get(index)[1]), True),
+        (lambda get, index: (get(index)[0], 7), True),
+    ],
+    ids=["reordered", "resized", "relabelled"],
+)
+def test_an_image_folders_names_are_kept_only_for_rows_in_its_order(folder, row, is_named):
+    class Subclass(ImageFolder):
+        def __getitem__(self, index):
+            return row(super().__getitem__, index)
+
+    expected = Samples(ImageFolder(folder)).key(2) if is_named else "2"
+    assert Samples(Subclass(folder)).key(2) == expected
