@@ -5,7 +5,7 @@ import hashlib
 from pathlib import Path
 
 from methods import METHODS
-from recipes import MODELS, recipe_for, view_size
+from recipes import MODELS, SMALL_WIDTHS, recipe_for, view_size
 
 from occamix_cache import PRESETS
 
@@ -52,7 +52,11 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
         help="evaluate on this share of each training class; 0.2 for your own data with no val",
     )
     add("--evaluate-every", type=_positive, default=1, help="in epochs; the last is always scored")
-    add("--model", default="resnet18", help=f"{', '.join(MODELS)}, small, or any timm name")
+    add(
+        "--model",
+        default="resnet18",
+        help=f"{', '.join([*MODELS, *SMALL_WIDTHS])}, or any timm name",
+    )
     add("--pretrained", action="store_true", help="start from timm's ImageNet weights")
     add("--freeze", nargs="+", default=[], metavar="LAYER", help="layers that are not trained")
     add("--mix", default="occamix", choices=METHODS)
@@ -77,6 +81,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--schedule", choices=("step", "cosine"), default="step", help="cosine has a warm-up")
     add("--lr-step", type=_positive, help="epochs between divisions of the rate by ten")
     add("--momentum", type=float, default=0.9)
+    add("--nesterov", action="store_true", help="Nesterov's momentum")
     add("--weight-decay", type=float, default=5e-4)
     add("--amp", action="store_true", help="mixed precision: float16 on CUDA, bfloat16 on a CPU")
     add("--bfloat16", action="store_true", help="mixed precision in bfloat16, on either")
@@ -98,7 +103,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     fixed = method.q_and_top_n
     if fixed:
         defaults.update(q_range=(fixed[0], fixed[0]), top_n=fixed[1])
-    defaults["size"] = 32 if options.model == "small" else view_size(options.dataset)
+    defaults["size"] = 32 if options.model in SMALL_WIDTHS else view_size(options.dataset)
     if options.size not in (None, view_size(options.dataset)) and not fixed:
         defaults["top_n"] = None  # the paper's suits only the paper's size
     defaults.update(p=method.p, loss=method.loss)

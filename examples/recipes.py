@@ -16,6 +16,7 @@ MODELS = {
     "efficientnet_b0": "efficientnet_b0.ra_in1k",
     "mobilenet_v2": "mobilenetv2_100.ra_in1k",
 }
+SMALL_WIDTHS = {"small": 16, "small-wide": 32}
 
 
 class Recipe(NamedTuple):
@@ -73,11 +74,13 @@ def view_size(dataset: str) -> int:
 
 
 def make_model(name: str, size: int, *, pretrained: bool, classes: int | None = None) -> nn.Module:
-    """One of the paper's five, "small", or any timm name. `classes=None` keeps timm's head."""
-    if name == "small":
+    """One of the paper's five, a small one, or any timm name. `classes=None` keeps timm's head."""
+    if name in SMALL_WIDTHS:
         if pretrained:
-            raise OcCaMixError("The small model has no pretrained weights. Leave out --pretrained.")
-        return SmallNet(classes or 100)
+            raise OcCaMixError(
+                f"The {name} model has no pretrained weights. Leave out --pretrained."
+            )
+        return SmallNet(classes or 100, SMALL_WIDTHS[name])
     name = MODELS.get(name, name)
     if not timm.is_model(name):
         raise OcCaMixError(
@@ -106,7 +109,7 @@ def _shrink_less(model: nn.Module) -> None:
 class SmallNet(nn.Module):
     """Six convolutions for 32 px images, ending in a 4x4 grid. It trains in minutes on a CPU."""
 
-    def __init__(self, classes: int, width: int = 16) -> None:
+    def __init__(self, classes: int, width: int) -> None:
         super().__init__()
         self.features = nn.Sequential(
             _convolution(3, width, 1),

@@ -79,6 +79,7 @@ class Run:
             options.lr,
             options.momentum,
             weight_decay=options.weight_decay,
+            nesterov=options.nesterov,
             fused=True,
         )
         float16 = options.amp and not options.bfloat16 and device.type == "cuda"

@@ -93,7 +93,11 @@ def test_a_loss_by_cell_is_refused_for_a_method_without_masks(capsys):
 
 @pytest.mark.parametrize(
     ("name", "size", "cells"),
-    [*((name, 32, 4) for name in [*MODELS, "small"]), ("resnet18", 96, 3), ("test_vit", 448, 14)],
+    [
+        *((name, 32, 4) for name in [*MODELS, "small", "small-wide"]),
+        ("resnet18", 96, 3),
+        ("test_vit", 448, 14),
+    ],
 )
 def test_each_model_takes_a_step(batch, name, size, cells):
     model = make_model(name, size, pretrained=False, classes=3)
