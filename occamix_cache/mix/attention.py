@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ..errors import OcCaMixError
 from ..labels import FIRST_RANKED
 from .anatomy import Anatomy, Layer
-from .frozen import Forward, FrozenModel
+from .frozen import ONE_AT_A_TIME, Forward, FrozenModel
 from .layers import Method, single_cell_error
 from .passes import AttentionPass
 from .segmenting import is_small
@@ -56,6 +56,10 @@ class ModelAttention:
 
     @torch.compiler.disable
     def _attend(self, images: Tensor, targets: Tensor | None) -> Tensor:
+        with ONE_AT_A_TIME:  # or this pass's hooks would see another thread's images
+            return self._run(images, targets)
+
+    def _run(self, images: Tensor, targets: Tensor | None) -> Tensor:
         model = self.anatomy.model
         model.check_process()
         model.check_thread()

@@ -1,6 +1,7 @@
 """Run the model that is being trained without leaving a trace on it or on its trainer."""
 
 import contextlib
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -14,11 +15,19 @@ from torch.utils.data import get_worker_info
 from ..errors import OcCaMixError
 
 Forward = Callable[[Tensor, Tensor], object]  # from images and targets to the model's output
+# A pass changes the model and the compiler's stance. Two at once would leave them changed.
+ONE_AT_A_TIME = threading.RLock()
 _BOOKKEEPING = frozenset(vars(nn.Module()))  # the attributes that every module has
 _WITHOUT_A_MODEL = (
     "Or use a mixer that runs no such model: SuperpixelCutMix(num_classes=...), or OcCaMix(None, "
     'num_classes=...) with attention="cache" or a ModelAttention of a separate network in eval().'
 )
+if hasattr(os, "register_at_fork"):  # a loader's worker must not inherit a lock that is held
+    os.register_at_fork(
+        before=ONE_AT_A_TIME.acquire,
+        after_in_parent=ONE_AT_A_TIME.release,
+        after_in_child=ONE_AT_A_TIME.release,
+    )
 
 
 class FrozenModel:
@@ -44,7 +53,10 @@ class FrozenModel:
         if self.forward is not None and targets is None:
             raise OcCaMixError("forward= takes the targets too, but there are none.")
         images = images.clone()  # a model may normalise in place
-        with _frozen(self.wrapped):
+        with ONE_AT_A_TIME, _frozen(self.wrapped), contextlib.ExitStack() as stack:
+            # Compiled code would skip our hooks, or recompile. The stance holds for all threads.
+            if self._is_home():
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
             if self.forward is None or targets is None:
                 return self.module(images)
             return self.forward(images, targets)
@@ -82,8 +94,7 @@ class FrozenModel:
 
     def check_thread(self) -> None:
         """A frozen pass switches the model's mode, which a step in another thread would see."""
-        is_home = threading.get_ident() in (self._thread, threading.main_thread().ident)
-        if not is_home and self._is_training():
+        if not self._is_home() and self._is_training():
             raise OcCaMixError(
                 "Expected the mixer to be called in the thread that made it, as its pass over the "
                 "model would disturb a training step in another. Make and call it in the thread "
@@ -97,6 +108,9 @@ class FrozenModel:
                 "Expected attention from the model in training, but a loader's worker has only a "
                 f"stale copy of it. Mix in the training loop. {_WITHOUT_A_MODEL}"
             )
+
+    def _is_home(self) -> bool:
+        return threading.get_ident() in (self._thread, threading.main_thread().ident)
 
     def _is_training(self) -> bool:
         has_gradients = any(parameter.requires_grad for parameter in self.module.parameters())
@@ -140,8 +154,6 @@ def unwrap(model: nn.Module) -> nn.Module:
 def _frozen(model: nn.Module) -> Iterator[None]:
     """Each module runs on a copy of its attributes, which is thrown away afterwards."""
     with torch.no_grad(), contextlib.ExitStack() as stack:
-        # Compiled code would skip our hooks, or recompile.
-        stack.enter_context(torch.compiler.set_stance("force_eager"))
         # Casts cached here would have no gradient when the training pass reused them.
         stack.callback(torch.clear_autocast_cache)
         for module in model.modules():

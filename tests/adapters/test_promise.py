@@ -238,7 +238,7 @@ def test_an_image_folder_may_repeat_its_files(tmp_path):
 
 class Scratch(Generated):
     def __del__(self):
-        self.path.unlink()
+        self.path.unlink(missing_ok=True)
 
 
 def test_a_copy_closes_what_it_opened_and_deletes_nothing(path, tmp_path):

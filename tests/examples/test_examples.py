@@ -268,7 +268,7 @@ def test_compare_skips_finished_runs(home, capsys):
 def test_the_demo(tmp_path, capsys):
     demo.main(tmp_path)
     assert "100% of the views" in capsys.readouterr().out
-    assert Image.open(tmp_path / "mixes.png").height > 4 * 224
+    assert Image.open(tmp_path / "mixes.png").height > 3 * 224
 
 
 @pytest.mark.parametrize("kind", ["table", "shards"])

@@ -1,6 +1,7 @@
 """`Details`, a mixer's state, and settings that change while it is in use."""
 
 import io
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -133,6 +134,22 @@ def test_only_the_training_loop_may_attend_with_the_model_in_training(batch, els
     separate = ModelAttention(tiny_network().eval())
     for mix in SuperpixelCutMix(num_classes=3), OcCaMix(num_classes=3, p=1, attention=separate):
         assert not torch.equal(elsewhere(mix, batch)[0], batch.images)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_threads_that_attend_at_once_get_their_own_maps_and_leave_compiling_on(batch, is_shared):
+    model = tiny_network().eval()
+    shared, graphs = ModelAttention(model), []
+    expected = shared(batch.images)
+    model.register_forward_pre_hook(lambda *_: time.sleep(0.005))
+
+    def attend(image):
+        return (shared if is_shared else ModelAttention(model))(image)
+
+    with ThreadPoolExecutor(5) as pool:
+        torch.testing.assert_close(torch.cat([*pool.map(attend, batch.images.split(1))]), expected)
+    torch.compile(lambda x: x + 1, backend=lambda graph, _: graphs.append(graph) or graph)(expected)
+    assert graphs
 
 
 def test_ranks_share_a_coin_where_deepspeed_has_sharded_the_weights(batch):
