@@ -16,7 +16,6 @@ from occamix_cache import slic
 Segmenter = Callable[[np.ndarray, int], np.ndarray]
 
 Q_VALUES = list(range(30, 101, 10))
-CHART = Path(__file__).parents[1] / "docs/pictures/speed.png"
 OURS = "occamix-cache"
 
 
@@ -61,22 +60,10 @@ def kernel(root: Path, scratch: Path) -> None:
     compare(canvases(root, 40), peers, 5)
 
 
-def chart(root: Path, scratch: Path) -> None:
-    """The slower implementations too, on 8 photographs. This redraws the manual's chart."""
-    from matplotlib.figure import Figure
-
+def slower(root: Path, scratch: Path) -> None:
+    """The slower implementations too, on 8 photographs."""
     peers = {"fast-slic AVX2": fast_slic, "OpenCV": opencv_slic, "scikit-image": skimage_slic}
-    times = compare(canvases(root, 8), peers, 3)
-    figure = Figure((7, 2.1), layout="constrained")
-    axes = figure.subplots()
-    rates = [1000 / value for value in times.values()]
-    bars = axes.barh(list(times), rates, color=["#0b62d6"] + ["#9da7b1"] * (len(times) - 1))
-    axes.bar_label(bars, [f"{rate:,.0f}" for rate in rates], padding=4)
-    axes.invert_yaxis()
-    axes.set_title("SLIC maps per second: one core, 256x256, q from 30 to 100", loc="left", size=11)
-    axes.tick_params(left=False, bottom=False, labelbottom=False)
-    axes.spines[:].set_visible(False)
-    figure.savefig(CHART, dpi=110)
+    compare(canvases(root, 8), peers, 3)
 
 
 def sizes(root: Path, scratch: Path) -> None:
@@ -97,4 +84,4 @@ def sizes(root: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, {"kernel": kernel, "sizes": sizes, "chart": chart})
+    run_sections(__doc__, {"kernel": kernel, "sizes": sizes, "slower": slower})

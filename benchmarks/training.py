@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from baselines import Plain
 from common import header, row, run_sections, side_by_side, summary
 from recipes import make_model, transform_for
 from torch import Tensor, nn
@@ -48,14 +47,31 @@ RECIPES: Mapping[str, tuple[str, Callable[[nn.Module], oc.Mixer], By]] = {
 
 def training(root: Path, scratch: Path) -> None:
     """Loading, mixing and SGD. The loader runs in this process, so the maps count in full."""
-    compare(root, scratch, WITH_LOADING, endless, fast_types=False)
+    compare(
+        root,
+        scratch,
+        WITH_LOADING,
+        ["Blobs by cell", "Stored attention"],
+        endless,
+        fast_types=False,
+    )
+
+
+def every_recipe(root: Path, scratch: Path) -> None:
+    """The same for all the recipes."""
+    compare(root, scratch, WITH_LOADING, list(RECIPES), endless, fast_types=False)
 
 
 def on_a_gpu(root: Path, scratch: Path) -> None:
     """With the batch already on the device, in bfloat16 and `channels_last`."""
     if DEVICE == "cuda":
         compare(
-            root, scratch, ON_A_GPU, lambda loader: repeat(next(endless(loader))), fast_types=True
+            root,
+            scratch,
+            ON_A_GPU,
+            list(RECIPES),
+            lambda loader: repeat(next(endless(loader))),
+            fast_types=True,
         )
     else:
         print("This section needs a GPU.")
@@ -65,10 +81,11 @@ def compare(
     root: Path,
     scratch: Path,
     settings: Sequence[Setting],
+    recipes: Sequence[str],
     batches_of: Callable[[DataLoader], Batches],
     fast_types: bool,
 ) -> None:
-    header("Model; batch", "CutMix, ms", *RECIPES)
+    header("Model; batch", "CutMix, ms", *recipes)
     for name, dataset, batch_size, rounds in settings:
         photos = oc.open_dataset(dataset, root, transform=transform_for(dataset, train=True))
         datasets: dict[str, object] = {"plain": photos}
@@ -86,13 +103,19 @@ def compare(
         take = partial(step, torch.optim.SGD(model.parameters(), 0.001, 0.9), fast_types)
         if fast_types:
             model.to(memory_format=torch.channels_last)
-        cutmix = Plain(v2.CutMix(num_classes=classes), num_classes=classes, p=1)
-        jobs = {"cutmix": partial(take, batches["plain"], partial(cutmix.loss, by="", model=model))}
-        for label, (kind, make, by) in RECIPES.items():
+        cutmix = partial(cutmix_loss, v2.CutMix(num_classes=classes), model)
+        jobs = {"cutmix": partial(take, batches["plain"], cutmix)}
+        for label in recipes:
+            kind, make, by = RECIPES[label]
             jobs[label] = partial(take, batches[kind], partial(make(model).loss, by=by))
         times = side_by_side(jobs, rounds)
-        ratios = (summary(times[label] / times["cutmix"], "x") for label in RECIPES)
+        ratios = (summary(times[label] / times["cutmix"], "x") for label in recipes)
         row(f"`{name}` at {size} px; {batch_size}", summary(1000 * times["cutmix"]), *ratios)
+
+
+def cutmix_loss(cutmix: v2.CutMix, model: nn.Module, batch: Sequence[Tensor]) -> Tensor:
+    images, targets = cutmix(*batch)
+    return F.cross_entropy(model(images), targets)
 
 
 def redness(images: Tensor) -> Tensor:
@@ -119,4 +142,6 @@ def step(
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, {"training": training, "on-a-gpu": on_a_gpu})
+    run_sections(
+        __doc__, {"training": training, "every-recipe": every_recipe, "on-a-gpu": on_a_gpu}
+    )
