@@ -42,8 +42,8 @@ def one_q_a_call(
     return each(lambda image: [segmenter(image, q) for q in q_values], images)
 
 
-def compare(images: list[np.ndarray], peers: dict[str, Segmenter], rounds: int) -> dict[str, float]:
-    """Print a table for eight values of q, and return each one's median ms per map."""
+def compare(images: list[np.ndarray], peers: dict[str, Segmenter], rounds: int) -> None:
+    """Print a table for eight values of q."""
     jobs = {OURS: each(partial(slic, q_values=Q_VALUES), images)}
     jobs |= {name: one_q_a_call(peer, images, Q_VALUES) for name, peer in peers.items()}
     maps = len(images) * len(Q_VALUES)
@@ -51,7 +51,6 @@ def compare(images: list[np.ndarray], peers: dict[str, Segmenter], rounds: int) 
     header("SLIC", "ms per map", "Times ours")
     for name, values in times.items():
         row(name, summary(values), summary(values / times[OURS], "x"))
-    return {name: float(np.median(values)) for name, values in times.items()}
 
 
 def kernel(root: Path, scratch: Path) -> None:
