@@ -75,6 +75,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     add("--live", action="store_true", help="segment every view on the fly, with no cache")
     add("--cache", type=Path, help="built if it is missing")
     add("--size", type=_positive, help="the side of the model's input")
+    add("--min-crop", type=_share, metavar="AREA", help="random resized crops, down to this share")
     add("--epochs", type=_positive)
     add("--batch-size", type=_positive, help="for each process")
     add("--lr", type=float)
@@ -143,6 +144,8 @@ def _cache_name(options: argparse.Namespace) -> Path:
         name += f"-{_digest(identity(options)['root'])}"
     if options.size != view_size(options.dataset):
         name += f"-{options.size}px"
+    if options.min_crop:
+        name += f"-crop{options.min_crop}"
     if options.dataset not in PRESETS or options.q_range != PRESETS[options.dataset].q_range:
         name += "-q{}-{}".format(*options.q_range)
     if options.segmenter or options.stored_attention:

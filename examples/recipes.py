@@ -49,8 +49,10 @@ def recipe_for(dataset: str, model: str) -> Recipe:
     return recipe
 
 
-def transform_for(dataset: str, *, train: bool, size: int | None = None) -> T.Compose:
-    """`size` is the side of the model's input. Default: the paper's."""
+def transform_for(
+    dataset: str, *, train: bool, size: int | None = None, min_crop: float | None = None
+) -> T.Compose:
+    """The paper's view, unless given the input's side or a random resized crop's least area."""
     size = size or view_size(dataset)
     outer, flip = round(size * 256 / 224), T.RandomHorizontalFlip()
     square, centre = T.Resize((outer, outer)), T.CenterCrop(size)
@@ -63,6 +65,8 @@ def transform_for(dataset: str, *, train: bool, size: int | None = None) -> T.Co
         "voc2005": turned,
         "folder": ([T.RandomResizedCrop(size, scale=(0.35, 1)), flip], [T.Resize(outer), centre]),
     }[dataset if dataset in PRESETS else "folder"]
+    if min_crop:
+        training = [T.RandomResizedCrop(size, scale=(min_crop, 1)), flip]
     first = [T.Resize(size)] if dataset == "cifar100" and size != 32 else []
     return T.Compose(
         [*first, *(training if train else testing), T.ToTensor(), T.Normalize(MEAN, STD)]

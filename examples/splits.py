@@ -20,7 +20,9 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
     """The two parts with their transforms, and the number of classes."""
 
     def open_split(split: str, *, train: bool) -> tuple[Subset, list[str], Sequence[int]]:
-        transform = transform_for(options.dataset, train=train, size=options.size)
+        transform = transform_for(
+            options.dataset, train=train, size=options.size, min_crop=options.min_crop
+        )
         photos = oc.open_dataset(
             options.dataset,
             options.root,
@@ -40,7 +42,9 @@ def open_data(options: Namespace) -> tuple[Dataset, Subset, int]:
     has_superpixels = METHODS[options.mix].has_superpixels or options.stored_attention
     cache = options.cache if has_superpixels and not options.live else None
     if cache:  # of the whole split, so that it serves any holdout
-        size = None if options.size == view_size(options.dataset) else _canvas(options)
+        # A cache that exists keeps its canvas, so one that was costly serves views of other sizes.
+        keeps_canvas = cache.exists() or options.size == view_size(options.dataset)
+        size = None if keeps_canvas else _canvas(options)
         workers = None if options.workers else 1
         contents = {"segmenter": options.segmenter, "attention": options.stored_attention}
         print(

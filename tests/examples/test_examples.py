@@ -159,6 +159,25 @@ def test_a_run_trains_from_another_segmenter_and_stored_attention(home, method, 
     assert options.cache.name != "cifar100.h5" and float(log[0]["train_loss"]) > 0
 
 
+def test_a_cache_that_exists_serves_a_view_of_another_size(home, capsys):
+    quick = "--dataset cub --epochs 1 --limit 4 --workers 0 --model test_resnet --cache one.h5"
+    for size in 160, 128:
+        trained(f"{quick} --size {size}")
+        assert "100.0% of views from the cache" in capsys.readouterr().out
+    with SuperpixelCache("one.h5") as cache:
+        assert cache.size == 183
+
+
+def test_min_crop_changes_the_training_view_and_its_cache(home, capsys):
+    quick = "--dataset cub --epochs 2 --limit 4 --workers 0 --model test_resnet --size 128"
+    options, _ = trained(f"{quick} --min-crop 0.2")
+    assert "100.0% of views from the cache" in capsys.readouterr().out
+    assert options.cache != parse_options(quick.split()).cache
+    training, scoring, _ = open_data(options)
+    assert "scale=(0.2, 1)" in repr(training.transform)
+    assert "Random" not in repr(scoring.dataset.transform)
+
+
 def data_of(arguments):
     options = parse_options(f"--dataset folder --size 32 --mix none {arguments}".split())
     return [[part.dataset.keys[i] for i in part.indices] for part in open_data(options)[:2]]
