@@ -140,11 +140,12 @@ def operations(root: Path, scratch: Path) -> None:
     header("Mixer: launches (all operations)", "With maps", "Without")
     for name, mix in mixers.items():
         row(name, *(count_operations(partial(mix, batch[:end])) for end in (3, 2)))
-    row(
-        '`OcCaMix(attention="cache")`',
-        count_operations(partial(attentive(attention="cache"), batch)),
-        "",
-    )
+    stored = {
+        '`OcCaMix(attention="cache")`': attentive(attention="cache"),
+        "`ObjectCutMix`": oc.ObjectCutMix(**options),
+    }
+    for name, mix in stored.items():
+        row(name, count_operations(partial(mix, batch)), "")
     row(
         "torchvision's `CutMix`",
         "",

@@ -36,6 +36,7 @@ RECIPES: Mapping[str, tuple[str, Callable[[nn.Module], oc.Mixer], By]] = {
     "Blobs by cell": ("cached", oc.SuperpixelCutMix, "cell"),
     "Without maps": ("plain", oc.SuperpixelCutMix, "cell"),
     "Stored attention": ("ranked", partial(oc.OcCaMix, p=1, attention="cache"), "image"),
+    "Objects by region": ("ranked", oc.ObjectCutMix, "region"),
     "Stored, shifted, by region": (
         "ranked",
         partial(oc.OcCaMix, p=1, attention="cache", shift=True),

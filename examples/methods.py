@@ -20,6 +20,8 @@ class Method(NamedTuple):
     loss: str = "image"
     has_masks: bool = True  # without them there is no loss by cell or by region
     has_superpixels: bool = True
+    unmixed: float = 0  # the share of the epochs, at the end, in which nothing is mixed
+    stored_attention: str | None = None
     q_and_top_n: tuple[int, int] | None = None  # the paper's, where superpixels are drawn at random
 
 
@@ -27,7 +29,10 @@ _PLAIN = Method(has_masks=False, has_superpixels=False)
 METHODS = {
     "none": _PLAIN,
     "superpixel-cutmix": Method(1, "cell"),  # the recipe for training from scratch
-    "shifted-occamix": Method(1, "region"),  # the recipe for fine-tuning
+    "object-cutmix": Method(  # the recipe for fine-tuning
+        1, "region", unmixed=0.25, stored_attention="facebook/dinov2-small"
+    ),
+    "shifted-occamix": Method(1, "region"),
     "occamix": Method(),
     "superpixel-gridmix": Method(q_and_top_n=(200, 50)),
     "superpixel-gridmean": Method(q_and_top_n=(1000, 400)),
@@ -65,6 +70,7 @@ def make_mixer(
     makers: dict[str, Callable[[], oc.Mixer | Plain]] = {
         "none": plain,
         "superpixel-cutmix": lambda: oc.SuperpixelCutMix(model, p=options.p),
+        "object-cutmix": lambda: oc.ObjectCutMix(model, p=options.p),
         "shifted-occamix": lambda: attentive(oc.OcCaMix),
         "occamix": lambda: attentive(oc.OcCaMix),
         "superpixel-gridmix": lambda: oc.SuperpixelGridMix(model, **counted),

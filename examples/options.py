@@ -97,6 +97,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     method = METHODS[options.mix]
     if options.loss not in (None, "image") and not method.has_masks:
         parser.error(f"--mix {options.mix} has no masks, so leave out --loss {options.loss}")
+    options.stored_attention = options.stored_attention or method.stored_attention
     if options.live and (options.segmenter or options.stored_attention):
         parser.error("--segmenter and --stored-attention need a cache, so leave out --live")
     if options.attention and options.stored_attention:

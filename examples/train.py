@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from checkpoints import Stateful, resume, save
-from methods import make_mixer
+from methods import METHODS, make_mixer
 from options import parse_options
 from recipes import make_model
 from splits import open_data
@@ -97,6 +97,9 @@ class Run:
 
     def train_epoch(self, loader: DataLoader, epoch: int) -> dict[str, float]:
         self.shared.train()
+        if isinstance(self.mix, oc.Mixer):
+            unmixed = int(METHODS[self.options.mix].unmixed * self.options.epochs)
+            self.mix.mixup_enabled = epoch <= self.options.epochs - unmixed
         totals, watch = torch.zeros(2, device=self.device), Stopwatch(self.device)
         title = f"Epoch {epoch}/{self.options.epochs}"
         for step, batch in enumerate(tqdm(loader, title, leave=False, disable=bool(RANK) or None)):

@@ -25,6 +25,7 @@ from .mix.gridmix import SuperpixelGridMean as SuperpixelGridMean
 from .mix.gridmix import SuperpixelGridMix as SuperpixelGridMix
 from .mix.mixer import Mixer as Mixer
 from .mix.models import load_model as load_model
+from .mix.objects import ObjectCutMix as ObjectCutMix
 from .readers.catalogue import PRESETS as PRESETS
 from .readers.catalogue import open_dataset as open_dataset
 from .readers.catalogue import open_source as open_source

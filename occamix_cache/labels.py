@@ -2,8 +2,8 @@
 
 0 is padding or background, and is never pasted. Plain superpixels run from 1 to below
 `FIRST_RANKED`. A cache with attention numbers them from `FIRST_RANKED` up to int16's limit, each
-with a number of its own that rises with its mean attention. So attention goes wherever a map goes:
-through a loader, a flip or a crop, and on to any device.
+with a number of its own that rises in step with its mean attention. So attention goes wherever a
+map goes: through a loader, a flip or a crop, and on to any device.
 """
 
 import numpy as np
@@ -22,9 +22,20 @@ def ranked(labels: np.ndarray, attention: np.ndarray) -> np.ndarray:
     return numbers[flat].reshape(labels.shape)
 
 
-def served(labels: np.ndarray) -> np.ndarray:
-    """A ranked map as training gets it: int16, with 1 moved up to `FIRST_RANKED`."""
-    return labels.astype(np.int16, copy=False) + (labels > 0) * np.int16(FIRST_RANKED - 1)
+def served_numbers(labels: np.ndarray, attention: np.ndarray) -> np.ndarray:
+    """The int16 number that training gets for each label of a ranked map, from 0 up.
+
+    `attention` is bytes over the whole map, and may be coarser than it. A segment that is too small
+    to show there takes a mean between those of the ranks around it.
+    """
+    flat, count = resized(labels, attention.shape).ravel(), int(labels.max())
+    areas, totals = np.bincount(flat)[1:], np.bincount(flat, attention.ravel())[1:]
+    seen, ranks = np.flatnonzero(areas), np.arange(count)
+    means = np.interp(ranks, seen, totals[seen] / areas[seen]) if len(seen) else np.zeros(count)
+    numbers = np.zeros(count + 1, np.int16)
+    steps = np.maximum.accumulate(means) * ((FIRST_RANKED - count) / 255)
+    numbers[1:] = FIRST_RANKED + ranks + steps.astype(int)
+    return numbers
 
 
 def count_segments(labels: np.ndarray) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import CacheMissError, DamagedCacheError
 from ..follow.geometry import Footprint, Geometry, Size
 from ..follow.run import Followed
-from ..labels import ranked, served
+from ..labels import ranked, served_numbers
 from ..segment import slic
 from ..segment.levels import canvas_q
 from ..segmenters.classic import CLASSIC
@@ -25,6 +25,7 @@ _COARSEST = 1.4  # a view's side over the canvas's, past which borders show step
 _POOR_SHARE = 0.05  # of views that must fit a cache poorly before that is warned of
 _ONE_LABEL = np.ones((1, 1), np.uint8)
 _POOR_FIT = "poor fit"
+_SAMPLED = 48, 48  # the points at which segments' attention is measured
 
 
 class Miss(Exception):
@@ -73,10 +74,14 @@ class Server:
                 + self._rebuild(cache),
             )
         try:
-            labels = geometry.look_up(cache.read(row, level, narrow=True))
+            stored = cache.read(row, level, narrow=True)
+            labels = geometry.look_up(stored)
+            if cache.settings.attention:
+                attention = attention_on(_SAMPLED, cache.attention(row))
+                return served_numbers(stored, attention).take(labels)
         except DamagedCacheError as error:
             raise Miss("damaged", str(error)) from error
-        return served(labels) if cache.settings.attention else labels
+        return labels
 
     def _stretched(self, cache: CacheReader, footprint: Footprint, canvas: Size, size: Size) -> str:
         found = (
@@ -137,7 +142,8 @@ class Server:
             return labels
         assert row is not None
         attention = geometry.look_up(attention_on(cache.canvas(row), cache.attention(row)))
-        return served(ranked(labels, attention))
+        labels = ranked(labels, attention)
+        return served_numbers(labels, attention).take(labels)
 
 
 def _again(parameter: str, name: str) -> str:

@@ -94,11 +94,16 @@ class ModelAttention:
         return f"ModelAttention({type(self.anatomy.model.module).__name__}: {found})"
 
 
+def pixel_attention(superpixels: Tensor) -> Tensor:
+    """The attention that ranked labels carry, in no particular unit. The background's is 0."""
+    return superpixels.to(torch.float32, copy=True).sub_(FIRST_RANKED - 1).clamp_(min=0)
+
+
 def stored_attention(superpixels: Tensor) -> Tensor:
-    """The attention that ranked labels carry, on the grid that a ResNet would give: `(B, h, w)`."""
+    """`pixel_attention` on the grid that a ResNet would give: `(B, h, w)`."""
     cells = 4 if is_small(superpixels) else 7
     step = max(1, min(superpixels.shape[1:]) // (8 * cells))
-    values = superpixels[:, ::step, ::step].float().sub_(FIRST_RANKED - 1).clamp_(min=0)
+    values = pixel_attention(superpixels[:, ::step, ::step])
     # MPS has adaptive pooling only for sizes that divide.
     values = F.interpolate(values[:, None], (8 * cells, 8 * cells), mode="nearest-exact")
     return F.avg_pool2d(values, 8)[:, 0]

@@ -7,14 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
-from ..labels import FIRST_RANKED
 from ..validation import whole_number
-from . import devices, regions
+from . import regions
 from .anatomy import Anatomy
 from .attention import ModelAttention, stored_attention
 from .functional import cell_labels, check_overlap, choose_superpixels, top_cells
 from .mixer import Mixer, MixerOptions, State
-from .shift import CANDIDATES, REACH, choose_offsets
+from .shift import candidate_offsets, choose_offsets
 
 _FAST_DIVISOR = 16  # with `fast`, one image in this many goes through the model
 _MOMENTUM = 0.1  # a batch's weight in the running mean of attention
@@ -23,8 +22,7 @@ _MOMENTUM = 0.1  # a batch's weight in the running mean of attention
 class OcCaMix(Mixer):
     """Paste onto each image the superpixels of a partner that the model attends to.
 
-    The defaults are the method of Sun and Dornaika (2024). For fine-tuning, give `p=1, shift=True`
-    and take `mix.loss(batch, by="region")`. `Mixer` explains batches and targets.
+    The defaults are the method of Sun and Dornaika (2024). `Mixer` explains batches and targets.
 
     Args:
         model: The model in training. For its attention it is run once more, frozen.
@@ -80,21 +78,20 @@ class OcCaMix(Mixer):
         elif attention == "cache":
             if fast:
                 raise OcCaMixError('attention="cache" runs no model, so leave out fast=True.')
-            self.needs_superpixels = True
+            self.needs_superpixels = self._reads_attention = True
         elif not callable(attention):
             raise OcCaMixError(
                 f'Expected attention= to be "cache" or a function, but found {attention!r:.60}.'
             )
         self.attention = attention
         self._mean_attention: Tensor | None = None
-        self._found_ranks = False
 
     def select(
         self, images: Tensor, targets: Tensor, superpixels: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         if self.attention == "cache":
             assert superpixels is not None
-            attention = self._stored_attention(superpixels)
+            attention = stored_attention(superpixels)
         else:
             attention = (self._attend_to_few if self.fast else self._attend)(images, targets)
         return self._parts(attention, superpixels, images.shape[2:]), attention
@@ -118,12 +115,10 @@ class OcCaMix(Mixer):
         chosen = regions.bounded(chosen.masked_fill(is_repeat, 0), areas, sample.shape[1])
         return regions.among(labels, chosen).view_as(superpixels)
 
-    def _offsets(self, masks: Tensor, attention: Tensor | None) -> Tensor | None:
+    def _places(self, masks: Tensor, attention: Tensor | None) -> tuple[Tensor | None, None]:
         if not self.shift or attention is None:
-            return None
-        reach = REACH * torch.tensor(masks.shape[1:], device="cpu")
-        candidates = ((2 * self.draw(CANDIDATES, 2) - 1) * reach).round().long()
-        return choose_offsets(masks, attention, devices.send(candidates, masks.device))
+            return None, None
+        return choose_offsets(masks, attention, candidate_offsets(self.draw, masks)), None
 
     def _attend_to_few(self, images: Tensor, targets: Tensor) -> Tensor:
         """The first images' own attention, and for the others the running mean of such maps."""
@@ -148,18 +143,6 @@ class OcCaMix(Mixer):
                 "attention=ModelAttention(network)."
             )
         return maps
-
-    def _stored_attention(self, superpixels: Tensor) -> Tensor:
-        if not self._found_ranks and not superpixels.is_meta:
-            if superpixels.max() < FIRST_RANKED:
-                raise _no_stored_attention("these superpixels carry none")
-            self._found_ranks = True
-        return stored_attention(superpixels)
-
-    def _segment(self, images: Tensor) -> Tensor:
-        if self.attention == "cache":
-            raise _no_stored_attention("the batch has no superpixels")
-        return super()._segment(images)
 
     def _anatomies(self) -> list[Anatomy]:
         others = [self.attention.anatomy] if isinstance(self.attention, ModelAttention) else []
@@ -194,10 +177,3 @@ class AttentiveCutMix(OcCaMix):
         chosen = torch.zeros_like(attention, dtype=torch.bool).flatten(1)
         chosen.scatter_(1, top_cells(attention, top_n), True)
         return chosen[:, cell_labels(attention, *size) - 1]
-
-
-def _no_stored_attention(found: str) -> OcCaMixError:
-    return OcCaMixError(
-        f'Expected stored attention for attention="cache", but {found}. Build the cache with '
-        "attention=, wrap the dataset with it, and pass the loader's whole batch."
-    )

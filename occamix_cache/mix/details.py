@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..errors import OcCaMixError
 from .functional import overlay, take
-from .shift import shifted
+from .shift import shifted, shifted_smoothly
 
 
 class Details(NamedTuple):
@@ -17,11 +17,14 @@ class Details(NamedTuple):
         targets: `(B, classes)`, likewise.
         masks: `(B, H, W)` bool: the pixels of output i that came from `partners[i]`. A method that
             blends gives floats: the partner's weight in each pixel.
-        pasted: `(B,)`: the mean of each mask, which is the partner's weight in the target.
+        pasted: `(B,)`: the partner's weight in the target. It is the mean of each mask, but
+            `ObjectCutMix` weighs by attention.
         partners: `(B,)` indices into the batch.
         attention: `(B, h, w)`, of input i. None if the draw needed none.
         offsets: `(B, 2)`: how far down and right the parts of output i were moved. None if they
             were pasted in place.
+        scales: `(B,)`: the size of those parts, shrunk about the centre before they were moved.
+            None if the mixer shrinks nothing.
 
     Example:
         >>> import torch
@@ -38,9 +41,10 @@ class Details(NamedTuple):
     partners: Tensor
     attention: Tensor | None = None
     offsets: Tensor | None = None
+    scales: Tensor | None = None
 
     def paste(self, tensor: Tensor) -> Tensor:
-        """Repeat the mix, shift included, on any `(B, ..., H, W)` tensor, such as label masks.
+        """Repeat the mix, moves included, on any `(B, ..., H, W)` tensor, such as label masks.
 
         Integers are never blended: under a float mask, each pixel takes the weightier side.
         """
@@ -54,6 +58,10 @@ class Details(NamedTuple):
         return overlay(tensor, self.masks > 0.5 if hardens else self.masks, self.moved(tensor))
 
     def moved(self, tensor: Tensor) -> Tensor:
-        """Each partner's row of `tensor`, moved by its offset."""
+        """Each partner's row of `tensor`, scaled and moved as its parts were."""
         taken = take(tensor, self.partners)
-        return taken if self.offsets is None else shifted(taken, self.offsets)
+        if self.offsets is None:
+            return taken
+        if self.scales is not None and tensor.is_floating_point():
+            return shifted_smoothly(taken, self.offsets, self.scales)
+        return shifted(taken, self.offsets, self.scales)

@@ -39,11 +39,12 @@ def mixed_loss(
     own: Tensor,
     is_binary: bool | Tensor,
     are_rows: bool,
-    cell_weights: tuple[float, float],
+    weights: tuple[float, float],
 ) -> Tensor:
     """`cells` are `(B, h, w, K)`, and `own` are the soft targets before the mix.
 
     `are_rows` says that the targets came as rows, where zeros mean no class and not no label.
+    `weights` are those of the image's loss, and of its cells' or regions'.
     """
     classes = torch.stack([own, own[details.partners]], 1)
 
@@ -56,12 +57,13 @@ def mixed_loss(
         shares = cell_means(details.masks.float(), cells.shape[1:3])
         shares = _sides(shares.flatten(1))
         if by == "cell":
-            of_image, of_cells = cell_weights
-            summed = shares @ log_probabilities(each)
-            return of_image * areas * log_probabilities(whole) + of_cells / each.shape[1] * summed
-        # With a linear head the whole's logits are the cells' mean, and only the region's is left.
-        weights = shares / (shares.sum(2, keepdim=True) + 1e-6) - 1 / each.shape[1]
-        return areas * log_probabilities(whole + weights @ each)
+            parts = shares @ log_probabilities(each) / each.shape[1]
+        else:
+            # With a linear head the whole's logits are the cells' mean, which this takes away.
+            means = shares / (shares.sum(2, keepdim=True) + 1e-6) - 1 / each.shape[1]
+            parts = areas * log_probabilities(whole + means @ each)
+        of_image, of_parts = weights
+        return of_image * areas * log_probabilities(whole) + of_parts * parts
 
     def categorical() -> Tensor:
         return -(classes * likelihoods(lambda x: x.log_softmax(-1))).sum() / len(own)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import OcCaMixError
+from ..labels import FIRST_RANKED
 from ..validation import checked_q_range, share, whole_number
 from . import devices
 from .anatomy import Anatomy, Layer
@@ -72,6 +73,8 @@ class Mixer:
     needs_superpixels = True
     needs_partners = True
     cell_weights = 0.5, 0.5  # of the image's loss and of its cells', in a loss by cell
+    region_weights: tuple[float, float] = 0, 1  # likewise, in a loss by region
+    _reads_attention = False  # from the superpixels' numbers
 
     # Each gets a setting's name and new value, and gives the value to keep.
     _checks: ClassVar[dict[str, Callable[..., object]]] = {
@@ -105,6 +108,7 @@ class Mixer:
             self._anatomy = Anatomy(FrozenModel(model, forward, learns=True), features, classifier)
             self._training_pass = TrainingPass(self._anatomy)
         self._seen_multi_hot = torch.tensor(False, device="cpu")
+        self._seen_attention = False
         # A sharded model's pass needs every rank, so they all toss this one.
         self._shared_coin = torch.Generator().manual_seed(0)
 
@@ -178,7 +182,8 @@ class Mixer:
         )
         are_rows = targets.numel() == own.numel()
         is_binary = self._is_binary(targets, own, binary)
-        loss = mixed_loss(by, logits, cells, details, own, is_binary, are_rows, self.cell_weights)
+        weights = self.region_weights if by == "region" else self.cell_weights
+        loss = mixed_loss(by, logits, cells, details, own, is_binary, are_rows, weights)
         return Outputs(loss, logits, details)
 
     def select(
@@ -233,6 +238,8 @@ class Mixer:
         heads = self._toss()
         partners = devices.send(self._partners(count, given_partners), images.device)
         if heads:
+            if self._reads_attention:
+                self._require_attention(superpixels)
             if self.needs_superpixels and superpixels is None:
                 superpixels = self._segment(images)
             # Under FSDP even a batch of one takes its pass, which the other ranks are waiting for.
@@ -243,22 +250,43 @@ class Mixer:
             return Details(images, own, masks, pasted, partners), targets, own
 
         masks = _checked_masks(given, images).index_select(0, partners)
-        offsets = self._offsets(masks, attention)
+        offsets, scales = self._places(masks, attention)
         if offsets is not None:
-            masks = shifted(masks, offsets)
-        pasted = masks.mean((1, 2), dtype=torch.float32)
+            masks = shifted(masks, offsets, scales)
+        areas = masks.mean((1, 2), dtype=torch.float32)
+        details = Details(images, own, masks, areas, partners, attention, offsets, scales)
+        pasted = self._partner_weights(details)
         soft = own.lerp(own[partners], pasted[:, None]) if self.needs_partners else own
-        details = Details(images, soft, masks, pasted, partners, attention, offsets)
         mixed = overlay(images, masks, self._pixels(details, superpixels))
-        return details._replace(images=mixed), targets, own
+        return details._replace(images=mixed, targets=soft, pasted=pasted), targets, own
 
-    def _offsets(self, masks: Tensor, attention: Tensor | None) -> Tensor | None:
-        """How far to move each image's parts, `(B, 2)`. None pastes them in place."""
-        return None
+    def _places(
+        self, masks: Tensor, attention: Tensor | None
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """The `offsets` and `scales` of `Details`."""
+        return None, None
+
+    def _partner_weights(self, details: Details) -> Tensor:
+        """Each partner's weight in the target. `details.pasted` still holds the masks' areas."""
+        return details.pasted
 
     def _pixels(self, details: Details, superpixels: Tensor | None) -> Tensor:
         """What goes under the masks. `details` still holds the unmixed images."""
         return details.moved(details.images)
+
+    def _require_attention(self, superpixels: Tensor | None) -> None:
+        """Values are read once only, since that stalls an accelerator."""
+        if superpixels is None:
+            found = "the batch has no superpixels"
+        elif self._seen_attention or superpixels.is_meta or superpixels.max() >= FIRST_RANKED:
+            self._seen_attention = True
+            return
+        else:
+            found = "these superpixels carry none"
+        raise OcCaMixError(
+            f"Expected stored attention for this {type(self).__name__}, but {found}. Build the "
+            "cache with attention=, wrap the dataset with it, and pass the loader's whole batch."
+        )
 
     def _segment(self, images: Tensor) -> Tensor:
         low, high = self.q_range or default_q_range(images)

@@ -29,11 +29,20 @@ def is_foreground(labels: Tensor, areas: Tensor, total: int) -> Tensor:
     return labels.logical_and(areas <= _LARGEST * total)
 
 
+def foreground(superpixels: Tensor) -> Tensor:
+    """`is_foreground` for each pixel of `(B, H, W)` maps."""
+    pixels = sampled_pixels(superpixels.shape[1:], superpixels.device)
+    sample = superpixels.flatten(1).index_select(1, pixels)
+    median = sample.sort().values[:, len(pixels) // 2, None]  # no other can cover more than half
+    fits = is_foreground(median, (sample == median).sum(1, keepdim=True), len(pixels))
+    return superpixels.logical_and(superpixels != median.masked_fill(fits, 0)[:, None])
+
+
 def bounded(chosen: Tensor, areas: Tensor, total: int) -> Tensor:
     """`chosen`, with NONE for background and for all that would take the sum of areas too high."""
-    foreground = is_foreground(chosen, areas, total)
-    fits = (areas * foreground).cumsum(1) <= _MOST_PASTED * total
-    return chosen.where(foreground & fits, NONE)
+    counted = is_foreground(chosen, areas, total)
+    fits = (areas * counted).cumsum(1) <= _MOST_PASTED * total
+    return chosen.where(counted & fits, NONE)
 
 
 def tabulate(labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,15 +1,25 @@
-"""Move pasted parts to where they hide little of the image's own object."""
+"""Move and shrink pasted parts, so that they hide little of the image's own object."""
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .devices import full_precision
+from .devices import full_precision, send
 
-CANDIDATES = 8  # offsets tried for each image
-REACH = 0.35  # the largest offset, as a share of the image's side
+_CANDIDATES = 8  # offsets tried for each image
+_REACH = 0.35  # the largest offset, as a share of the image's side
 _KEEPING = 2  # the worth of keeping the parts in the frame, against the attention that they hide
 _SCORED_SIDE = 32  # pixels along a side at which offsets are scored
+_SCALES = 0.55, 0.7, 0.85, 1.0
+_MOST_HIDDEN = 0.1  # of an image's attention, by parts that fit
+
+
+def candidate_offsets(draw: Callable[[int, int], Tensor], masks: Tensor) -> Tensor:
+    """Random offsets `(n, 2)` that suit the masks, from a source of uniform numbers."""
+    reach = _REACH * torch.tensor(masks.shape[1:], device="cpu")
+    return send(((2 * draw(_CANDIDATES, 2) - 1) * reach).round().long(), masks.device)
 
 
 def choose_offsets(masks: Tensor, attention: Tensor, candidates: Tensor) -> Tensor:
@@ -29,12 +39,60 @@ def choose_offsets(masks: Tensor, attention: Tensor, candidates: Tensor) -> Tens
     return candidates[hidden.sub_(kept, alpha=_KEEPING).argmin(0)]
 
 
-def shifted(planes: Tensor, offsets: Tensor) -> Tensor:
-    """`(B, ..., H, W)`, each moved down and right by its offset, with zeros where it moved away."""
+def choose_places(masks: Tensor, attention: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+    """Each mask's offset and scale: the largest scale at which it fits, or else the smallest.
+
+    `attention` has the masks' shape.
+    """
+    step = max(1, min(masks.shape[1:]) // _SCORED_SIDE)
+    masks, attention = masks[:, ::step, ::step], attention[:, ::step, ::step].contiguous()
+    candidates = candidates.div(step, rounding_mode="trunc")
+    offsets, scales = candidates.new_zeros(len(masks), 2), attention.new_zeros(len(masks))
+    for scale in _SCALES:
+        shrunk = shifted(masks, torch.zeros_like(offsets), torch.full_like(scales, scale))
+        best = choose_offsets(shrunk, attention, candidates)
+        hidden = (shifted(shrunk, best) * attention).sum((1, 2)) / attention.sum((1, 2))
+        takes = (hidden < _MOST_HIDDEN) | (scale == _SCALES[0])
+        offsets, scales = best.where(takes[:, None], offsets), scales.masked_fill(takes, scale)
+    return offsets * step, scales
+
+
+def shifted(planes: Tensor, offsets: Tensor, scales: Tensor | None = None) -> Tensor:
+    """`(B, ..., H, W)`, each scaled about its centre, then moved down and right by its offset.
+
+    Each pixel takes the nearest value, or zero where the plane has moved away.
+    """
     height, width = planes.shape[-2:]
     framed = F.pad(planes, (1, 1, 1, 1))  # whatever lies outside reads this frame of zeros
-    sources = torch.arange(1, max(height, width) + 1, device=planes.device) - offsets[:, :, None]
-    rows = sources[:, 0, :height, None].clamp(0, height + 1)
-    columns = sources[:, 1, None, :width].clamp(0, width + 1)
+    rows, columns = _sources(planes, offsets, scales)
+    if scales is not None:
+        rows, columns = rows.round().long(), columns.round().long()
+    rows, columns = rows.add_(1).clamp_(0, height + 1), columns.add_(1).clamp_(0, width + 1)
     pixels = columns.add(rows, alpha=width + 2).view(len(planes), *[1] * (planes.ndim - 3), -1)
     return framed.flatten(-2).gather(-1, pixels.expand(*planes.shape[:-2], -1)).view(planes.shape)
+
+
+def shifted_smoothly(planes: Tensor, offsets: Tensor, scales: Tensor) -> Tensor:
+    """As `shifted`, for floats: values are interpolated, and the border is repeated outwards."""
+    size, dtype = planes.shape[-2:], torch.promote_types(planes.dtype, torch.float32)
+    rows, columns = (
+        (sources * (2 / max(1, extent - 1)) - 1).clamp_(-1, 1).to(dtype)
+        for sources, extent in zip(_sources(planes, offsets, scales), size, strict=True)
+    )
+    grid = torch.stack(torch.broadcast_tensors(columns, rows), -1)
+    moved = F.grid_sample(
+        planes.reshape(len(planes), -1, *size).to(dtype), grid, align_corners=True
+    )
+    return moved.view(planes.shape).to(planes.dtype)
+
+
+def _sources(planes: Tensor, offsets: Tensor, scales: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Where each row and column comes from: `(B, H, 1)` and `(B, 1, W)`."""
+
+    def along(axis: int) -> Tensor:
+        extent = planes.shape[axis]
+        sources = torch.arange(extent, device=planes.device) - offsets[:, axis, None]
+        centre = (extent - 1) / 2
+        return sources if scales is None else (sources - centre) / scales[:, None] + centre
+
+    return along(-2)[:, :, None], along(-1)[:, None]

@@ -135,7 +135,11 @@ class CacheReader:
         """The row's grid of attention, as bytes over the whole image."""
         if not self.settings.attention:
             raise OcCaMixError(f"{self.path.name} has no attention. Build it with attention=.")
-        return self._table("attention", whole_number("the row", row, 0, len(self) - 1))
+        return self._attention[whole_number("the row", row, 0, len(self) - 1)].copy()
+
+    @cached_property
+    def _attention(self) -> np.ndarray:
+        return self._table("attention") if self.settings.attention else np.empty(0, np.uint8)
 
     def key(self, row: int) -> str:
         """One row's name, without reading them all."""
@@ -230,7 +234,7 @@ class CacheReader:
     def prepare(self) -> None:
         """Spend a moment now to make each later read quicker, unless that would be a long wait."""
         self._chunks.list_addresses(MOST_LISTED)
-        _ = self.counts  # once, for all the workers that are forked later
+        _ = self.counts, self._attention  # once, for all the workers that are forked later
 
     def _row_chunks(self, row: int) -> list[bytes]:
         place, levels = (self.canvas(row), self._fingerprints[row]), range(len(self.q_values))

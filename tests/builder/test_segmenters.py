@@ -34,10 +34,11 @@ from occamix_cache import (
 )
 from occamix_cache.builder.attention import AttentionGrid
 from occamix_cache.builder.sam import paint
-from occamix_cache.labels import FIRST_RANKED
+from occamix_cache.labels import FIRST_RANKED, served_numbers
 from occamix_cache.pixels import to_canvas
 from occamix_cache.segmenters.classic import CLASSIC
 from occamix_cache.segmenters.function import checked_labels
+from occamix_cache.store.format import attention_on
 from occamix_cache.store.reader import CacheReader
 
 QUIET = {"workers": 1, "progress": False}
@@ -306,6 +307,27 @@ def test_served_labels_rise_with_attention_through_the_views_geometry(path):
     for labels in served, live:
         assert_ranked_by_column(labels, -1)
         assert not labels[:3].any() and labels[3:-3, 3:-3].all()
+
+
+def test_served_labels_are_in_step_with_the_mean_attention(path):
+    def steep(images):
+        return rightwards(images) ** 3
+
+    cache = SuperpixelCache(build_cache(photos(1), path, attention=steep, q_values=[30], **QUIET))
+    labels = SuperpixelTransform(None, cache)(photo(0))[1].numpy()
+    attention = attention_on(labels.shape, cache.attention(0)) / 255
+    for number in np.unique(labels):
+        mean = attention[labels == number].mean()
+        assert number / FIRST_RANKED - 1 == pytest.approx(mean, abs=0.03)
+
+
+@pytest.mark.parametrize("count", [0, 1, 500, FIRST_RANKED - 1])
+@pytest.mark.parametrize("attention", [0, 255])
+def test_served_labels_stay_distinct_however_many_and_small(count, attention):
+    labels = (np.arange(128 * 128) % (count + 1)).reshape(128, 128)
+    numbers = served_numbers(labels, np.full((4, 4), attention, np.uint8))
+    assert len(numbers) == count + 1 and numbers[0] == 0
+    assert (np.diff(numbers.astype(int)) > 0).all() and (numbers[1:] >= FIRST_RANKED).all()
 
 
 def test_the_mixer_pastes_what_the_stored_attention_ranks_highest(path):

@@ -142,6 +142,7 @@ def test_each_method_changes_what_the_model_sees(home, method, monkeypatch):
         loaded.append(batch[0].clone())
         return to_device(run, batch)
 
+    monkeypatch.setattr("occamix_cache.builder.attention.load_model", lambda _: tiny_network())
     monkeypatch.setattr(train, "make_model", watched_model)
     monkeypatch.setattr(train.Run, "_to_device", watched_batch)
     trained(f"{QUICK} --epochs 1 --p 1 --mix {method} --q-range 15 30 --top-n 3")
@@ -157,6 +158,20 @@ def test_a_run_trains_from_another_segmenter_and_stored_attention(home, method, 
     with SuperpixelCache(options.cache) as cache:
         assert (cache.segmenter, cache.attention_source) == ("watershed", "tiny")
     assert options.cache.name != "cifar100.h5" and float(log[0]["train_loss"]) > 0
+
+
+def test_the_recipe_for_fine_tuning_leaves_its_last_quarter_unmixed(home, monkeypatch):
+    monkeypatch.setattr("occamix_cache.builder.attention.load_model", lambda _: tiny_network())
+    mixed, train_epoch = [], train.Run.train_epoch
+
+    def watched_epoch(run, *arguments):
+        scores = train_epoch(run, *arguments)
+        mixed.append(run.mix.mixup_enabled)
+        return scores
+
+    monkeypatch.setattr(train.Run, "train_epoch", watched_epoch)
+    trained(f"{QUICK} --epochs 4 --mix object-cutmix")
+    assert mixed == [True, True, True, False]
 
 
 def test_a_cache_that_exists_serves_a_view_of_another_size(home, capsys):
