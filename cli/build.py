@@ -162,18 +162,18 @@ def build(
     print(report)
     if not dry_run:
         top_n = occamix_cache.PRESETS.get(dataset, occamix_cache.PRESETS["cub"]).top_n
-        choice = 'attention="cache"' if attention else f"top_n={top_n}"
+        mixer, choice = ("ObjectCutMix", "") if attention else ("OcCaMix", f", top_n={top_n}")
         reading = {"value_range": value_range, "images": images and str(images)}
         fields = f", columns={parse_columns(columns)}" if columns else ""
         given = "".join(f", {name}={value!r}" for name, value in reading.items() if value)
         given, fields = (given, fields) if ":" in dataset else (given + fields, "")
         print(f"""
 Train with it:
-  from occamix_cache import OcCaMix, SuperpixelDataset, collate, open_dataset
+  from occamix_cache import {mixer}, SuperpixelDataset, collate, open_dataset
   photos = open_dataset({dataset!r}, root={str(root)!r}, split={split!r}{given})
   train = SuperpixelDataset(photos, {str(report.path)!r}, transform=transform{fields})
   loader = DataLoader(train, batch_size=8, shuffle=True, num_workers=4, collate_fn=collate)
-  mix = OcCaMix(model, {choice})  # images, targets = mix(batch)""")
+  mix = {mixer}(model{choice})  # images, targets = mix(batch)""")
 
 
 def _stored_source(output: Path) -> "Source | None":

@@ -99,9 +99,9 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
         parser.error(f"--mix {options.mix} has no masks, so leave out --loss {options.loss}")
     options.stored_attention = options.stored_attention or method.stored_attention
     if options.live and (options.segmenter or options.stored_attention):
-        parser.error("--segmenter and --stored-attention need a cache, so leave out --live")
+        parser.error("--segmenter and stored attention need a cache, so leave out --live")
     if options.attention and options.stored_attention:
-        parser.error("give --attention or --stored-attention, but not both")
+        parser.error("this run takes stored attention, so leave out --attention")
     fixed = method.q_and_top_n
     if fixed:
         defaults.update(q_range=(fixed[0], fixed[0]), top_n=fixed[1])

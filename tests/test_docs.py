@@ -8,6 +8,7 @@ import socket
 import sys
 
 import pytest
+import transformers
 from helpers import COMMAND, LOOPBACK, REPOSITORY, make_all_datasets, run
 
 import occamix_cache
@@ -17,6 +18,14 @@ PAGES = [*REPOSITORY.glob("*.md"), *sorted(REPOSITORY.glob("docs/*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def save_tiny_dino(folder):
+    """Transformers takes a folder of the model's name in place of a download."""
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**shape))
+    for part in model, transformers.BitImageProcessor():
+        part.save_pretrained(folder / "facebook/dinov2-small")
 
 
 def as_under_torchrun():
@@ -31,6 +40,7 @@ def as_under_torchrun():
 )
 def test_examples_run(page, tmp_path):
     make_all_datasets(tmp_path / "data")
+    save_tiny_dino(tmp_path)
     (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
     for line in re.findall(r"^\$ (.*)", "".join(blocks(page, "console")), re.MULTILINE):
         program, *arguments = shlex.split(line, comments=True)

@@ -73,7 +73,7 @@ def build_cache(
             integer labels, negative for background. A function that takes no q gives one level.
         masks: In place of a segmenter, a folder of PNGs laid out as `export_maps` writes them.
             0 is background.
-        attention: Store attention for `OcCaMix(attention="cache")`, from a timm or Transformers
+        attention: Store attention for `ObjectCutMix` or `OcCaMix`, from a timm or Transformers
             model, its name, or a function from RGB images `(B, 3, 224, 224)` of 0 to 1 to maps
             `(B, h, w)`.
         q_range: The fewest and the most superpixels wanted in a training view. Default: the

@@ -45,16 +45,16 @@ def choose_places(masks: Tensor, attention: Tensor, candidates: Tensor) -> tuple
     `attention` has the masks' shape.
     """
     step = max(1, min(masks.shape[1:]) // _SCORED_SIDE)
-    masks, attention = masks[:, ::step, ::step], attention[:, ::step, ::step].contiguous()
-    candidates = candidates.div(step, rounding_mode="trunc")
-    offsets, scales = candidates.new_zeros(len(masks), 2), attention.new_zeros(len(masks))
-    for scale in _SCALES:
-        shrunk = shifted(masks, torch.zeros_like(offsets), torch.full_like(scales, scale))
-        best = choose_offsets(shrunk, attention, candidates)
-        hidden = (shifted(shrunk, best) * attention).sum((1, 2)) / attention.sum((1, 2))
-        takes = (hidden < _MOST_HIDDEN) | (scale == _SCALES[0])
-        offsets, scales = best.where(takes[:, None], offsets), scales.masked_fill(takes, scale)
-    return offsets * step, scales
+    count, tried = len(masks), len(_SCALES)
+    masks, attention = (part[:, ::step, ::step].repeat(tried, 1, 1) for part in (masks, attention))
+    scales = send(torch.tensor(_SCALES, device="cpu"), masks.device)
+    shrunk = shifted(masks, candidates.new_zeros(len(masks), 2), scales.repeat_interleave(count))
+    offsets = choose_offsets(shrunk, attention, candidates.div(step, rounding_mode="trunc"))
+    hidden = (shifted(shrunk, offsets) * attention).sum((1, 2)) / attention.sum((1, 2))
+    fits = hidden.view(tried, count).T < _MOST_HIDDEN
+    largest = (fits * torch.arange(tried, device=masks.device)).amax(1)
+    offsets = offsets.view(tried, count, 2)[largest, torch.arange(count, device=masks.device)]
+    return offsets * step, scales[largest]
 
 
 def shifted(planes: Tensor, offsets: Tensor, scales: Tensor | None = None) -> Tensor:
@@ -67,7 +67,7 @@ def shifted(planes: Tensor, offsets: Tensor, scales: Tensor | None = None) -> Te
     rows, columns = _sources(planes, offsets, scales)
     if scales is not None:
         rows, columns = rows.round().long(), columns.round().long()
-    rows, columns = rows.add_(1).clamp_(0, height + 1), columns.add_(1).clamp_(0, width + 1)
+    rows, columns = (rows + 1).clamp_(0, height + 1), (columns + 1).clamp_(0, width + 1)
     pixels = columns.add(rows, alpha=width + 2).view(len(planes), *[1] * (planes.ndim - 3), -1)
     return framed.flatten(-2).gather(-1, pixels.expand(*planes.shape[:-2], -1)).view(planes.shape)
 
@@ -88,11 +88,10 @@ def shifted_smoothly(planes: Tensor, offsets: Tensor, scales: Tensor) -> Tensor:
 
 def _sources(planes: Tensor, offsets: Tensor, scales: Tensor | None) -> tuple[Tensor, Tensor]:
     """Where each row and column comes from: `(B, H, 1)` and `(B, 1, W)`."""
-
-    def along(axis: int) -> Tensor:
-        extent = planes.shape[axis]
-        sources = torch.arange(extent, device=planes.device) - offsets[:, axis, None]
-        centre = (extent - 1) / 2
-        return sources if scales is None else (sources - centre) / scales[:, None] + centre
-
-    return along(-2)[:, :, None], along(-1)[:, None]
+    height, width = planes.shape[-2:]
+    sources = torch.arange(max(height, width), device=planes.device) - offsets[:, :, None]
+    rows, columns = sources[:, 0, :height, None], sources[:, 1, None, :width]
+    if scales is None:
+        return rows, columns
+    y, x, scales = (height - 1) / 2, (width - 1) / 2, scales[:, None, None]
+    return (rows - y) / scales + y, (columns - x) / scales + x
