@@ -37,12 +37,6 @@ RECIPES: Mapping[str, tuple[str, Callable[[nn.Module], oc.Mixer], By]] = {
     "Without maps": ("plain", oc.SuperpixelCutMix, "cell"),
     "Stored attention": ("ranked", partial(oc.OcCaMix, p=1, attention="cache"), "image"),
     "Objects by region": ("ranked", oc.ObjectCutMix, "region"),
-    "Stored, shifted, by region": (
-        "ranked",
-        partial(oc.OcCaMix, p=1, attention="cache", shift=True),
-        "region",
-    ),
-    "Frozen pass, shifted, by region": ("cached", partial(oc.OcCaMix, p=1, shift=True), "region"),
 }
 
 
@@ -52,7 +46,7 @@ def training(root: Path, scratch: Path) -> None:
         root,
         scratch,
         WITH_LOADING,
-        ["Blobs by cell", "Stored attention"],
+        ["Blobs by cell", "Objects by region", "Stored attention"],
         endless,
         fast_types=False,
     )

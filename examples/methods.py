@@ -32,7 +32,6 @@ METHODS = {
     "object-cutmix": Method(  # the recipe for fine-tuning
         1, "region", unmixed=0.25, stored_attention="facebook/dinov2-small"
     ),
-    "shifted-occamix": Method(1, "region"),
     "occamix": Method(),
     "superpixel-gridmix": Method(q_and_top_n=(200, 50)),
     "superpixel-gridmean": Method(q_and_top_n=(1000, 400)),
@@ -71,7 +70,6 @@ def make_mixer(
         "none": plain,
         "superpixel-cutmix": lambda: oc.SuperpixelCutMix(model, p=options.p),
         "object-cutmix": lambda: oc.ObjectCutMix(model, p=options.p),
-        "shifted-occamix": lambda: attentive(oc.OcCaMix),
         "occamix": lambda: attentive(oc.OcCaMix),
         "superpixel-gridmix": lambda: oc.SuperpixelGridMix(model, **counted),
         "superpixel-gridmean": lambda: oc.SuperpixelGridMean(model, **counted),

@@ -109,7 +109,6 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     if options.size not in (None, view_size(options.dataset)) and not fixed:
         defaults["top_n"] = None  # the paper's suits only the paper's size
     defaults.update(p=method.p, loss=method.loss)
-    options.shift |= options.mix == "shifted-occamix"
     defaults["attention"] = "separate" if options.mix == "attentive-cutmix" else "all-classes"
     for name, value in defaults.items():
         if getattr(options, name) is None:

@@ -1,7 +1,7 @@
 """Train a classifier with one of the mixers or their rivals. Run it again to resume.
 
 python examples/train.py --dataset cub --root data --model resnet18 --mix superpixel-cutmix
-python examples/train.py --dataset folder --root photos --pretrained --mix shifted-occamix
+python examples/train.py --dataset folder --root photos --pretrained --mix object-cutmix
 torchrun --nproc-per-node 4 examples/train.py --dataset cub --pretrained --amp
 """
 

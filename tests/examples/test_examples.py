@@ -150,7 +150,7 @@ def test_each_method_changes_what_the_model_sees(home, method, monkeypatch):
     assert not ("--live" in method and list(home.glob("*.h5")))
 
 
-@pytest.mark.parametrize("method", ["shifted-occamix", "attentive-cutmix"])
+@pytest.mark.parametrize("method", ["occamix --shift", "attentive-cutmix"])
 def test_a_run_trains_from_another_segmenter_and_stored_attention(home, method, monkeypatch):
     monkeypatch.setattr("occamix_cache.builder.attention.load_model", lambda _: tiny_network())
     stored = "--segmenter watershed --stored-attention tiny"
