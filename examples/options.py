@@ -122,7 +122,8 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
 def identity(options: argparse.Namespace) -> dict[str, object]:
     """The options that must stay the same when a run is resumed."""
     kept = {name: value for name, value in vars(options).items() if name not in _FREE_TO_CHANGE}
-    if options.schedule == "step":  # such a run can be made longer
+    # A run can be made longer if nothing in it is timed from its end.
+    if options.schedule == "step" and not METHODS[options.mix].unmixed:
         del kept["epochs"]
     # A preset's images are the same wherever they lie, but others are known only by their path.
     kept["root"] = None if options.dataset in PRESETS else str(Path(options.root).resolve())

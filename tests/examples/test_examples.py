@@ -170,8 +170,10 @@ def test_the_recipe_for_fine_tuning_leaves_its_last_quarter_unmixed(home, monkey
         return scores
 
     monkeypatch.setattr(train.Run, "train_epoch", watched_epoch)
-    trained(f"{QUICK} --epochs 4 --mix object-cutmix")
+    options, _ = trained(f"{QUICK} --epochs 4 --mix object-cutmix")
     assert mixed == [True, True, True, False]
+    longer = parse_options(f"{QUICK} --epochs 8 --mix object-cutmix".split())
+    assert longer.output != options.output
 
 
 def test_a_cache_that_exists_serves_a_view_of_another_size(home, capsys):
