@@ -13,13 +13,10 @@ FIRST_RANKED = 2**14
 
 def ranked(labels: np.ndarray, attention: np.ndarray) -> np.ndarray:
     """Number a map's segments from 1 by rising mean attention, which has the map's shape."""
-    flat = labels.ravel().astype(np.intp)
-    areas, totals = np.bincount(flat), np.bincount(flat, attention.ravel())
-    segments = np.flatnonzero(areas[1:]) + 1
-    order = np.argsort(totals[segments] / areas[segments], kind="stable")
-    numbers = np.zeros(len(areas), labels.dtype)
-    numbers[segments[order]] = np.arange(1, len(segments) + 1)
-    return numbers[flat].reshape(labels.shape)
+    segments, means = _mean_attention(labels, attention)
+    numbers = np.zeros(int(labels.max()) + 1, labels.dtype)
+    numbers[segments[np.argsort(means, kind="stable")]] = np.arange(1, len(segments) + 1)
+    return numbers.take(labels)
 
 
 def served_numbers(labels: np.ndarray, attention: np.ndarray) -> np.ndarray:
@@ -28,14 +25,22 @@ def served_numbers(labels: np.ndarray, attention: np.ndarray) -> np.ndarray:
     `attention` is bytes over the whole map, and may be coarser than it. A segment that is too small
     to show there takes a mean between those of the ranks around it.
     """
-    flat, count = resized(labels, attention.shape).ravel(), int(labels.max())
-    areas, totals = np.bincount(flat)[1:], np.bincount(flat, attention.ravel())[1:]
-    seen, ranks = np.flatnonzero(areas), np.arange(count)
-    means = np.interp(ranks, seen, totals[seen] / areas[seen]) if len(seen) else np.zeros(count)
+    seen, means = _mean_attention(resized(labels, attention.shape), attention)
+    count = int(labels.max())
+    ranks = np.arange(count)
+    means = np.interp(ranks, seen - 1, means) if len(seen) else np.zeros(count)
     numbers = np.zeros(count + 1, np.int16)
     steps = np.maximum.accumulate(means) * ((FIRST_RANKED - count) / 255)
     numbers[1:] = FIRST_RANKED + ranks + steps.astype(int)
     return numbers
+
+
+def _mean_attention(labels: np.ndarray, attention: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that occur, from 1 up, and the mean attention of each."""
+    flat = labels.ravel().astype(np.intp)
+    areas, totals = np.bincount(flat), np.bincount(flat, attention.ravel())
+    segments = np.flatnonzero(areas[1:]) + 1
+    return segments, totals[segments] / areas[segments]
 
 
 def count_segments(labels: np.ndarray) -> int:
